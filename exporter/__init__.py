@@ -1,3 +1,7 @@
 """The exporter: it sees a GPU node, and never changes it."""
 
+from exporter import aliases
+
 __version__ = "0.1.0"
+
+aliases.install()
