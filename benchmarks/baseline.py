@@ -31,7 +31,7 @@ class _Gpu:
         self.fields = [field for field, result in self._field_values() if not result.nvmlReturn]
         self.probes = []
         covered = {field.key for field in self.fields}
-        mig_mode = probes.Probe(("mig.mode.current", "mig.mode.pending"), nvml.nvmlDeviceGetMigMode)
+        mig_mode = probes.Query(("mig.mode.current", "mig.mode.pending"), nvml.nvmlDeviceGetMigMode)
         for probe in (*probes.PROBES, mig_mode):
             try:
                 if 590 in probe.branches and not covered.issuperset(probe.keys):

@@ -20,8 +20,8 @@ import psutil
 
 from benchmarks.result import Result
 from remediator.cluster import api, codec, gpurepair
-from remediator.cluster.gpurepair import Finding, Phase, Plan, Repair, Report, Run, Step
-from remediator.cluster.mirror import Mirror
+from remediator.cluster.gpurepair import AgentStatus, Finding, Phase, PlanStatus, Repair, RunStatus, StepStatus
+from remediator.cluster.informer import Informer
 from tests.cluster.bed import EIGHT_GPUS, NODES, REPAIRS, Bed, Controller, Cordons
 from tests.cluster.notifications import alert, notification
 from tests.host.node import healthy
@@ -37,7 +37,9 @@ _PATIENCE = 1800
 _CHECK = "gpu_needs_reset"
 _STEPS = ("Stop the GPUs' clients", "Reset GPU 0000:3b:00.0", "Start them again", "Wait until every GPU answers")
 _FINDING = Finding(_CHECK, "Xid 119 on 0000:3b:00: the GPU's firmware does not answer", ("NVRM: Xid " + "x" * 200,))
-_PLAN = Plan((_CHECK,), (_FINDING,), steps=_STEPS, repairs=("gpu_reset",), disruption="drain", hash="0123456789abcdef")
+_PLAN = PlanStatus(
+    (_CHECK,), (_FINDING,), steps=_STEPS, repairs=("gpu_reset",), disruption="drain", hash="0123456789abcdef"
+)
 # Most of a real Node is its list of images.
 _IMAGES = [{"names": [f"registry.example/team/image-{n}@sha256:{n:064}"], "sizeBytes": 1 << 30} for n in range(50)]
 
@@ -188,7 +190,7 @@ async def _repair_all(bed: Bed, controller: Controller, nodes: list[str]) -> tup
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session,
         asyncio.TaskGroup() as group,
     ):
-        repairs = Mirror(server, REPAIRS, gpurepair.parse, changed)
+        repairs = Informer(server, REPAIRS, gpurepair.parse, changed)
         tasks = [group.create_task(each) for each in (repairs.follow(300, 1), *(agent() for _ in range(4)))]
         start = time.monotonic()
         await asyncio.gather(*map(notify, nodes))
@@ -200,9 +202,9 @@ async def _repair_all(bed: Bed, controller: Controller, nodes: list[str]) -> tup
     return answers, all_stored
 
 
-def _report(repair: Repair) -> Report:
-    report, phase = Report(repair.status.round, _PLAN), repair.status.phase
+def _report(repair: Repair) -> AgentStatus:
+    report, phase = AgentStatus(repair.status.round, _PLAN), repair.status.phase
     if phase in (Phase.REPAIRING, Phase.VERIFYING):
-        run = Run("succeeded", "Repaired.", tuple(Step(step, "done") for step in _STEPS))
-        return replace(report, confirmed=True, run=run if repair.agent.run else Run("starting"))
+        run = RunStatus("succeeded", "Repaired.", tuple(StepStatus(step, "done") for step in _STEPS))
+        return replace(report, confirmed=True, run=run if repair.agent.run else RunStatus("starting"))
     return replace(report, confirmed=phase == Phase.DRAINING) if repair.is_open else repair.agent

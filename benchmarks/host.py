@@ -10,7 +10,7 @@ from unittest import mock
 import psutil
 
 from benchmarks.result import Result
-from exporter.checks import monitor
+from exporter import monitor
 from exporter.checks.report import evaluate
 from exporter.host.gather import Settings, gather
 from exporter.host.root import Root

@@ -11,7 +11,51 @@ from types import ModuleType
 from typing import Any
 
 # A released module, or "module:name", and where it is now. A module that moved needs no row for the names that it kept.
-MOVED: dict[str, str] = {}
+MOVED = {
+    "exporter.checks.monitor": "exporter.monitor",
+    "exporter.gpu.flights": "exporter.gpu.single_flight",
+    "exporter.gpu.flights:Flights": "exporter.gpu.single_flight:SingleFlight",
+    "exporter.gpu.nvml.plan:Plan": "exporter.gpu.nvml.plan:QueryPlan",
+    "exporter.gpu.nvml.probes:Probe": "exporter.gpu.nvml.probes:Query",
+    "exporter.gpu.process": "exporter.process",
+    "exporter.host.kernel.report:Report": "exporter.host.kernel.report:LogReport",
+    "exporter.host.toolkit:parse_toml": "exporter.host.toml:parse_toml",
+    "exporter.host.toolkit:table": "exporter.host.toml:table",
+    "exporter.host.vendors:Probe": "exporter.host.vendors:ListCommand",
+    "remediator.cluster.gpurepair:Plan": "remediator.cluster.gpurepair:PlanStatus",
+    "remediator.cluster.gpurepair:Report": "remediator.cluster.gpurepair:AgentStatus",
+    "remediator.cluster.gpurepair:Run": "remediator.cluster.gpurepair:RunStatus",
+    "remediator.cluster.gpurepair:Step": "remediator.cluster.gpurepair:StepStatus",
+    "remediator.cluster.mirror": "remediator.cluster.informer",
+    "remediator.cluster.mirror:Mirror": "remediator.cluster.informer:Informer",
+    "remediator.execute.job:Patience": "remediator.execute.job:StepTimeouts",
+    "remediator.plan.actions:Run": "remediator.plan.actions:Execute",
+    "remediator.commands.options:add_wishes": "remediator.commands.options:add_repair_options",
+    "remediator.commands.options:wishes": "remediator.commands.options:repair_options",
+    "remediator.plan.activation": "remediator.plan.nvidia.activation",
+    "remediator.plan.apt_sources": "remediator.plan.packages.apt_sources",
+    "remediator.plan.case:Wishes": "remediator.plan.case:RepairOptions",
+    "remediator.plan.containerd": "remediator.plan.runtimes.containerd",
+    "remediator.plan.driver": "remediator.plan.nvidia.driver",
+    "remediator.plan.fabric": "remediator.plan.nvidia.fabric",
+    "remediator.plan.fresh_driver": "remediator.plan.nvidia.fresh_driver",
+    "remediator.plan.handler": "remediator.plan.runtimes.handler",
+    "remediator.plan.image": "remediator.plan.provision.image",
+    "remediator.plan.labels": "remediator.plan.provision.labels",
+    "remediator.plan.local_driver": "remediator.plan.nvidia.local_driver",
+    "remediator.plan.managers": "remediator.plan.packages.managers",
+    "remediator.plan.modules": "remediator.plan.nvidia.modules",
+    "remediator.plan.nvidia:bake": "remediator.plan.nvidia.stack:bake",
+    "remediator.plan.nvidia:steps": "remediator.plan.nvidia.stack:steps",
+    "remediator.plan.rancher": "remediator.plan.runtimes.rancher",
+    "remediator.plan.repositories": "remediator.plan.packages.repositories",
+    "remediator.plan.sources": "remediator.plan.nvidia.sources",
+    "remediator.plan.stacks": "remediator.plan.provision.stacks",
+    "remediator.plan.toml_edit": "remediator.plan.runtimes.toml_edit",
+    "remediator.plan.toolkit": "remediator.plan.nvidia.toolkit",
+    "remediator.plan.units": "remediator.plan.provision.units",
+    "remediator.plan.vgpu": "remediator.plan.nvidia.vgpu",
+}
 
 
 def install() -> None:

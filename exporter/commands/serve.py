@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from exporter import __version__, logs
-from exporter.checks.monitor import Monitor
 from exporter.commands import host_flags, serve_flags
 from exporter.config_file import ConfigError
 from exporter.gpu.auto import AutoBackend
@@ -23,6 +22,7 @@ from exporter.gpu.readings import Backend, Options
 from exporter.gpu.smi.backend import SmiBackend
 from exporter.metrics.gpu import GpuMetrics
 from exporter.metrics.node import HostMonitor, Node, Sources
+from exporter.monitor import Monitor
 from exporter.pods.watcher import Watcher
 from exporter.web import sockets
 from exporter.web.config import WebConfigFile

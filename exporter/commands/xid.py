@@ -11,7 +11,7 @@ from typing import BinaryIO
 from exporter.commands import flags
 from exporter.host import kernel
 from exporter.host.kernel import saved
-from exporter.host.kernel.report import Report
+from exporter.host.kernel.report import LogReport
 from exporter.host.root import UnreadableError
 
 
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
     try:
         policy = kernel.load_policy(args.host_xid_actions) if args.host_xid_actions else kernel.Policy()
         with _open(args.file) as file:
-            _explain(file, Report(policy, args.host_kmsg_drill), args.json)
+            _explain(file, LogReport(policy, args.host_kmsg_drill), args.json)
     except kernel.PolicyError as error:
         return _refuse(str(error))
     except UnreadableError as error:
@@ -57,7 +57,7 @@ def _open(name: str) -> BinaryIO:
         raise UnreadableError(error.strerror) from None
 
 
-def _explain(file: BinaryIO, report: Report, as_json: bool) -> None:
+def _explain(file: BinaryIO, report: LogReport, as_json: bool) -> None:
     """A log that breaks off is explained up to there, and then the error is raised."""
     lines = saved.lines(file)
     first = list(itertools.islice(lines, 1))  # a file that is no log at all is refused before any output

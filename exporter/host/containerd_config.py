@@ -10,7 +10,7 @@ from typing import Any
 from exporter.host.facts import ContainerdConfig, Handler
 from exporter.host.root import Root, UnreadableError
 from exporter.host.system import program
-from exporter.host.toolkit import parse_toml, table
+from exporter.host.toml import parse_toml, table
 
 _V1, _V2, _V3 = "cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"
 _NVIDIA = ("containerd", "runtimes", "nvidia")

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from exporter.gpu import process
+from exporter import process
 from exporter.gpu.smi import output
 from exporter.host.facts import GpuState
 from exporter.host.root import UnreadableError

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Literal
 
-from exporter.gpu import process
+from exporter import process
 from exporter.host import modinfo
 from exporter.host.facts import DkmsModule, Flavour, Kernel, LoadedModule, ModuleFile, Unknown
 from exporter.host.root import MIB, Root, UnreadableError

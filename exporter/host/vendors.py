@@ -41,7 +41,7 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class Probe:
+class ListCommand:
     argv: tuple[str, ...]
     proof: str  # a regular expression that its output matches at least once for each working GPU
 
@@ -68,7 +68,7 @@ class Vendor:
     title: str
     pci_id: int
     models: Mapping[int, str]
-    probes: tuple[Probe, ...]  # the first that is installed is run
+    probes: tuple[ListCommand, ...]  # the first that is installed is run
     plugin: DevicePlugin
     resources: tuple[str, ...]
     # "stacks" installs one of `stacks`. "branches" chooses a driver branch, and adds the toolkit and the runtime hook.
@@ -141,7 +141,7 @@ VENDORS: tuple[Vendor, ...] = (
         unnamed=range(hardware.KEPLER.last_id + 1, 0x10000),
         recipe="branches",
         runtime_hook="nvidia-container-runtime",
-        probes=(Probe(("nvidia-smi", "-L"), r"^GPU \d+:"),),
+        probes=(ListCommand(("nvidia-smi", "-L"), r"^GPU \d+:"),),
         plugin=DevicePlugin("nvcr.io/nvidia/k8s-device-plugin:v0.20.0"),
         resources=("nvidia.com/gpu",),
         runtime_class="nvidia",
@@ -154,9 +154,9 @@ VENDORS: tuple[Vendor, ...] = (
         models.AMD,
         stacks=(_ROCM,),
         probes=(
-            Probe(("/opt/rocm/bin/amd-smi", "list"), r"^GPU: \d+"),
-            Probe(("amd-smi", "list"), r"^GPU: \d+"),
-            Probe(("rocm-smi", "--showbus"), r"^GPU\[\d+\]\s*: PCI Bus"),
+            ListCommand(("/opt/rocm/bin/amd-smi", "list"), r"^GPU: \d+"),
+            ListCommand(("amd-smi", "list"), r"^GPU: \d+"),
+            ListCommand(("rocm-smi", "--showbus"), r"^GPU\[\d+\]\s*: PCI Bus"),
         ),
         plugin=DevicePlugin(
             "rocm/k8s-device-plugin:1.31.0.9", mounts=(Mount("/sys"),), privileged=True, architecture="amd64"
@@ -169,7 +169,7 @@ VENDORS: tuple[Vendor, ...] = (
         0x8086,
         _INTEL_MODELS,
         stacks=(_I915, _XE),
-        probes=(Probe(("clinfo", "--list"), _INTEL_CARD),),
+        probes=(ListCommand(("clinfo", "--list"), _INTEL_CARD),),
         plugin=DevicePlugin(
             "intel/intel-gpu-plugin:0.36.0",
             # Left to itself, it offers integrated graphics as well.

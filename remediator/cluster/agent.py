@@ -13,12 +13,22 @@ from exporter.host import system
 from remediator.cluster import codec, gpurepair, names, reports
 from remediator.cluster.api import MERGE, Api, ApiError, repairs_path
 from remediator.cluster.decide.view import Case
-from remediator.cluster.gpurepair import QUARANTINED, REPAIR_FAILED, WAITING, Attempt, Phase, Plan, Repair, Report, Run
-from remediator.cluster.mirror import Mirror
+from remediator.cluster.gpurepair import (
+    QUARANTINED,
+    REPAIR_FAILED,
+    WAITING,
+    AgentStatus,
+    Attempt,
+    Phase,
+    PlanStatus,
+    Repair,
+    RunStatus,
+)
+from remediator.cluster.informer import Informer
 from remediator.errors import RepairError
 from remediator.execute import journal
 from remediator.execute.engine import BusyError, ChangedError, Engine
-from remediator.execute.job import Patience
+from remediator.execute.job import StepTimeouts
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +52,7 @@ class Agent:
     def __init__(self, api: Api, namespace: str, node: str, engine: Engine, waits: Waits) -> None:
         self._api, self._path, self._node, self._engine, self._waits = api, repairs_path(namespace), node, engine, waits
         only_ours = {"labelSelector": f"{names.NODE_LABEL}={gpurepair.node_label(node)}"}
-        self._repairs = Mirror(api, self._path, gpurepair.parse, self._changed, only_ours)
+        self._repairs = Informer(api, self._path, gpurepair.parse, self._changed, only_ours)
         self._news, self._run_begun = asyncio.Event(), asyncio.Event()
         self._diagnosed = 0.0
         self._waiting_for_holders = ("", 0.0)  # which run, and since when
@@ -79,7 +89,9 @@ class Agent:
     async def _wait_to_go_down(self, run: journal.Run) -> None:
         """Advanced now, a run that was cancelled a moment too late would end, and free the node as it goes down."""
         await asyncio.sleep(1)
-        while system.boot_id(self._engine.machine.root) == run.boot_id and time.time() < run.updated + Patience.reboot:
+        while (
+            system.boot_id(self._engine.machine.root) == run.boot_id and time.time() < run.updated + StepTimeouts.reboot
+        ):
             await asyncio.sleep(1)
 
     async def _serve(self) -> None:
@@ -134,31 +146,33 @@ class Agent:
             return
         plan = await asyncio.to_thread(self._plan, checks)
         self._diagnosed = time.monotonic()
-        await self._publish(repair, Report(repair.status.round, plan, confirmed=admitted))
+        await self._publish(repair, AgentStatus(repair.status.round, plan, confirmed=admitted))
 
-    def _plan(self, checks: tuple[str, ...]) -> Plan:
+    def _plan(self, checks: tuple[str, ...]) -> PlanStatus:
         if not checks:  # To the engine, that would mean all of them.
-            return Plan(refused="The GpuRepair names no check.")
+            return PlanStatus(refused="The GpuRepair names no check.")
         try:
             if any(run.is_open for run in self._engine.runs()):
-                return Plan(checks, unknown="Another repair is under way on the node.")
+                return PlanStatus(checks, unknown="Another repair is under way on the node.")
             return reports.plan(checks, self._engine.plan(checks))
         except ValueError as error:
-            return Plan(checks, refused=reports.text(error))
+            return PlanStatus(checks, refused=reports.text(error))
         except (RepairError, OSError) as error:
-            return Plan(checks, unknown=reports.text(error))
+            return PlanStatus(checks, unknown=reports.text(error))
 
     async def _start(self, repair: Repair) -> None:
         report = replace(repair.report, round=repair.status.round)
         if report.run and report.run.state != "starting":
-            run = Run("failed", "The node's journal has lost this repair, so it is not run again.", report.run.steps)
+            run = RunStatus(
+                "failed", "The node's journal has lost this repair, so it is not run again.", report.run.steps
+            )
         elif repair.status.cancelling:
-            run = Run("cancelled")
+            run = RunStatus("cancelled")
         elif await self._holders_may_yet_leave(repair):
             return
         else:
             # This write fails if the object has changed, so an order that has been withdrawn is never acted on.
-            report = replace(report, run=Run("starting"))
+            report = replace(report, run=RunStatus("starting"))
             body = {"status": {"agent": codec.dump(report)}}
             self._repairs.put(await self._api.patch(f"{self._path}/{repair.name}/status", repair.version, body))
             run = await asyncio.to_thread(self._begin, repair.attempt, _label(repair))
@@ -174,25 +188,25 @@ class Agent:
         in_time = time.monotonic() < self._waiting_for_holders[1] + self._waits.holders
         return in_time and bool(await asyncio.to_thread(self._engine.holders))
 
-    def _begin(self, attempt: Attempt, label: str) -> Run:
+    def _begin(self, attempt: Attempt, label: str) -> RunStatus:
         _log.info("starting a repair", extra={"repairs": ",".join(attempt.repairs), "faults": ",".join(attempt.faults)})
         try:
             if attempt.quarantine:
                 findings = self._engine.plan(attempt.checks).findings
                 self._engine.quarantine(attempt.quarantine, sorted({gpu for each in findings for gpu in each.gpus}))
                 verdict = self._engine.report()["gpu_needs_replacement"]
-                return Run("succeeded", reports.text("; ".join(verdict.evidence) or attempt.quarantine))
+                return RunStatus("succeeded", reports.text("; ".join(verdict.evidence) or attempt.quarantine))
             return reports.run(self._engine.start(attempt.checks, attempt.plan_hash, attempt.disruption, label))
         except (ChangedError, BusyError) as error:
-            return Run("declined", reports.text(error))
+            return RunStatus("declined", reports.text(error))
         except (RepairError, OSError) as error:
-            return Run("failed", reports.text(error))
+            return RunStatus("failed", reports.text(error))
 
     def _open_run(self) -> journal.Run | None:
         last = self._engine.runs()[-1:]
         return next((run for run in last if run.is_open and run.label.startswith(_OUR_RUNS)), None)
 
-    async def _publish(self, repair: Repair, report: Report) -> None:
+    async def _publish(self, repair: Repair, report: AgentStatus) -> None:
         if report != repair.agent:
             body = {"metadata": {"uid": repair.uid}, "status": {"agent": codec.dump(report)}}
             self._repairs.put(await self._api.call("PATCH", f"{self._path}/{repair.name}/status", body, kind=MERGE))

@@ -49,7 +49,7 @@ class Finding(Stored):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan(Stored):
+class PlanStatus(Stored):
     checks: tuple[str, ...] = ()  # what the agent was asked about
     findings: tuple[Finding, ...] = ()  # those of them that fail
     unknown: str = ""  # why some have no verdict
@@ -62,29 +62,29 @@ class Plan(Stored):
 
 
 @dataclass(frozen=True, slots=True)
-class Step(Stored):
+class StepStatus(Stored):
     summary: str = ""
     state: str = ""
     detail: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Run(Stored):
+class RunStatus(Stored):
     """`declined` means that nothing was done, since the plan had changed."""
 
     state: Literal["starting", "running", "rebooting", "succeeded", "failed", "cancelled", "declined"] = "starting"
     message: str = ""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[StepStatus, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Report(Stored):
+class AgentStatus(Stored):
     """`status.agent`. It counts only in the round that it names."""
 
     round: int = 0
-    plan: Plan | None = None
+    plan: PlanStatus | None = None
     confirmed: bool = False  # the plan was made again after admission
-    run: Run | None = None
+    run: RunStatus | None = None
     acknowledged: bool = False  # a release has reached the node
 
 
@@ -102,7 +102,7 @@ class Attempt(Stored):
     outcome: Literal["running", "succeeded", "failed", "cancelled", "withdrawn"] = "running"
     ended: datetime | None = None
     message: str = ""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[StepStatus, ...] = ()
 
     @property
     def disruptive(self) -> bool:
@@ -154,7 +154,7 @@ class Repair:
     created: datetime
     spec: Spec
     status: Status = field(default_factory=Status)
-    agent: Report = field(default_factory=Report)
+    agent: AgentStatus = field(default_factory=AgentStatus)
     approval: str = ""
     cancel: bool = False
     release: bool = False
@@ -180,7 +180,7 @@ class Repair:
         return self.status.since or self.created
 
     @property
-    def report(self) -> Report:
+    def report(self) -> AgentStatus:
         """What the agent has said in this round."""
         return self.agent if self.agent.round == self.status.round else _SILENCE
 
@@ -201,7 +201,7 @@ class Repair:
         return self.status.held and (self.is_open or self.status.reason == NODE_LOST)
 
 
-_SILENCE = Report()
+_SILENCE = AgentStatus()
 
 
 def parse(item: Json) -> Repair:
@@ -215,7 +215,7 @@ def parse(item: Json) -> Repair:
         created=datetime.fromisoformat(metadata["creationTimestamp"]),
         spec=codec.load(Spec, item["spec"]),
         status=codec.load(Status, status),
-        agent=codec.load(Report, status.get("agent") or {}),
+        agent=codec.load(AgentStatus, status.get("agent") or {}),
         approval=annotations.get(names.APPROVE, "").strip().lower(),
         cancel=switched_on(annotations.get(names.CANCEL)),
         release=switched_on(annotations.get(names.RELEASE)),

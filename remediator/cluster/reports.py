@@ -11,8 +11,8 @@ _MOST_LINES = 10
 _MOST_STEPS = 64
 
 
-def plan(checks: tuple[str, ...], made: Plan) -> gpurepair.Plan:
-    return gpurepair.Plan(
+def plan(checks: tuple[str, ...], made: Plan) -> gpurepair.PlanStatus:
+    return gpurepair.PlanStatus(
         checks=checks,
         findings=tuple(
             gpurepair.Finding(each.name, text(each.summary), _lines(each.evidence)) for each in made.findings
@@ -27,14 +27,14 @@ def plan(checks: tuple[str, ...], made: Plan) -> gpurepair.Plan:
     )
 
 
-def run(record: Run) -> gpurepair.Run:
+def run(record: Run) -> gpurepair.RunStatus:
     steps = tuple(
-        gpurepair.Step(text(each.summary), each.state, text(each.detail)) for each in record.steps[:_MOST_STEPS]
+        gpurepair.StepStatus(text(each.summary), each.state, text(each.detail)) for each in record.steps[:_MOST_STEPS]
     )
     match record.state:
         case "rebooting" | "succeeded" | "failed" | "cancelled" as state:
-            return gpurepair.Run(state, text(record.message), steps)
-    return gpurepair.Run("running", text(record.message), steps)
+            return gpurepair.RunStatus(state, text(record.message), steps)
+    return gpurepair.RunStatus("running", text(record.message), steps)
 
 
 def text(anything: object) -> str:

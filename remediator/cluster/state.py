@@ -11,7 +11,7 @@ from remediator.cluster.decide.incident import number
 from remediator.cluster.decide.view import Case, Census
 from remediator.cluster.fleet import Fleet, Slot
 from remediator.cluster.gpurepair import Phase, Repair
-from remediator.cluster.mirror import Mirror
+from remediator.cluster.informer import Informer
 from remediator.cluster.nodes import KuredLock, Node
 
 _WATCH_SECONDS = 60
@@ -24,15 +24,15 @@ class State:
     def __init__(self, api: Api, namespace: str, kured: str, touched: Callable[[str], None]) -> None:
         self.namespace = namespace
         self.config_maps_path = f"/api/v1/namespaces/{namespace}/configmaps"
-        self.nodes = Mirror(api, NODES, nodes.parse_node, self._node_changed)
-        self.repairs = Mirror(api, repairs_path(namespace), gpurepair.parse, self._repair_changed)
-        self.fleets = Mirror(api, self.config_maps_path, fleet.parse, self._fleet_changed, _named(names.FLEET))
-        self.kured = Mirror(
+        self.nodes = Informer(api, NODES, nodes.parse_node, self._node_changed)
+        self.repairs = Informer(api, repairs_path(namespace), gpurepair.parse, self._repair_changed)
+        self.fleets = Informer(api, self.config_maps_path, fleet.parse, self._fleet_changed, _named(names.FLEET))
+        self.kured = Informer(
             api, "/apis/apps/v1/daemonsets", nodes.parse_kured, self._kured_changed, _named(kured), "uid"
         )
         self.queued: dict[str, Repair] = {}
         self.queue_changed = asyncio.Event()
-        self._mirrors: list[Mirror[Any]] = [self.nodes, self.repairs, self.fleets, *([self.kured] if kured else [])]
+        self._mirrors: list[Informer[Any]] = [self.nodes, self.repairs, self.fleets, *([self.kured] if kured else [])]
         self._by_node: dict[str, dict[str, Repair]] = defaultdict(dict)
         self._touched = touched
         self._census, self._census_is_old = Census(), True

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse_args(argv)
     logs.setup(args.log_level, args.log_format)
-    engine = Engine(host_flags.settings(args), wishes=options.wishes(args), unattended=True)
+    engine = Engine(host_flags.settings(args), options.repair_options(args), unattended=True)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to finish: the next agent reads the journal.
     try:
         asyncio.run(_run(args, engine))
@@ -36,7 +36,7 @@ def _parser() -> flags.Parser:
     flags.option(parser, "--diagnose-interval", "how often a waiting repair is planned again", default="1m", **duration)
     flags.option(parser, "--holder-timeout", "how long paused GPU clients get to end", default="2m", **duration)
     host_flags.add_arguments(parser)
-    options.add_wishes(parser)
+    options.add_repair_options(parser)
     flags.add_logging(parser)
     return parser
 

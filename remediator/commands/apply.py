@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> int:
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--resume", action="store_true", help="only carry on an unfinished repair, without asking")
     only.add_argument("--cancel", action="store_true", help="only give up an unfinished repair, and restore services")
-    options.add_wishes(parser)
+    options.add_repair_options(parser)
     args = parser.parse_intermixed_args(argv)
     options.require_own_host(args)
     engine = options.engine(args)

@@ -9,9 +9,10 @@ from exporter.commands import flags, host_flags
 from exporter.host import packages, vendors
 from remediator.commands import options, screen, session, verify
 from remediator.execute.engine import Engine
-from remediator.execute.job import Patience
-from remediator.plan import image, local_driver
-from remediator.plan.case import PackageFile, Wishes
+from remediator.execute.job import StepTimeouts
+from remediator.plan.case import PackageFile, RepairOptions
+from remediator.plan.nvidia import local_driver
+from remediator.plan.provision import image
 
 _PACKAGE_MAGIC = (b"!<arch>\n", b"\xed\xab\xee\xdb")
 
@@ -31,10 +32,10 @@ def main(argv: Sequence[str]) -> int:
         type=str.lower,
         help="the container runtime to wire up; none leaves it alone (default: the one that is there)",
     )
-    options.add_wishes(parser)
+    options.add_repair_options(parser)
     _add_vendor_flags(parser)
     args = parser.parse_args(argv)
-    engine = Engine(host_flags.settings(args), _wishes(parser, args))
+    engine = Engine(host_flags.settings(args), _options(parser, args))
     if args.dry_run:
         return session.print_plan(engine.plan_install(), as_json=args.json)
     if args.json:
@@ -71,7 +72,7 @@ def _add_vendor_flags(parser: flags.Parser) -> None:
     add("--first-boot", action="store_true", help="what a baked image runs: no question, no package and no reboot")
 
 
-def _wishes(parser: flags.Parser, args: argparse.Namespace) -> Wishes:
+def _options(parser: flags.Parser, args: argparse.Namespace) -> RepairOptions:
     if args.bake and not args.vendor:
         parser.error(f"--bake needs --vendor, one of {', '.join(vendor.name for vendor in vendors.VENDORS)}")
     if args.bake and (args.first_boot or args.reboot):
@@ -86,7 +87,7 @@ def _wishes(parser: flags.Parser, args: argparse.Namespace) -> Wishes:
         except ValueError as error:
             parser.error(f"--gpu: {error}")
     return replace(
-        options.wishes(args),
+        options.repair_options(args),
         vendor=args.vendor or "",
         driver_package=args.driver_package,
         stage="bake" if args.bake else "first_boot" if args.first_boot else "install",
@@ -113,7 +114,7 @@ def _package_file(text: str) -> PackageFile:
 def _wait_for_packages(engine: Engine) -> None:
     """On a first boot, unattended upgrades are often at work, and their packages look broken until they finish."""
     machine = engine.machine
-    deadline = machine.now() + Patience().lock
+    deadline = machine.now() + StepTimeouts().lock
     if packages.is_busy(machine.root):
         screen.show(["Waiting for another package manager to finish."])
     while packages.is_busy(machine.root) and machine.now() < deadline:

@@ -13,7 +13,7 @@ from exporter.commands import flags, host_flags
 from remediator.commands import sources_file
 from remediator.errors import RefusedError
 from remediator.execute.engine import Engine
-from remediator.plan.case import Wishes
+from remediator.plan.case import RepairOptions
 
 
 def parser(command: str, description: str, statuses: str) -> flags.Parser:
@@ -34,7 +34,7 @@ def add_consent(to: argparse.ArgumentParser) -> None:
     to.add_argument("--reboot", action="store_true", help="reboot if the plan needs it, and go on afterwards")
 
 
-def add_wishes(to: argparse.ArgumentParser) -> None:
+def add_repair_options(to: argparse.ArgumentParser) -> None:
     add = to.add_argument_group("what to install").add_argument
     branch = flags.checked(_branch)
     add("--module", choices=("open", "proprietary"), type=str.lower, help="the kernel module's flavour")
@@ -54,8 +54,8 @@ def add_wishes(to: argparse.ArgumentParser) -> None:
     )
 
 
-def wishes(args: argparse.Namespace) -> Wishes:
-    base: Wishes = args.sources or Wishes()
+def repair_options(args: argparse.Namespace) -> RepairOptions:
+    base: RepairOptions = args.sources or RepairOptions()
     return replace(
         base,
         flavour=args.module or "",
@@ -67,7 +67,7 @@ def wishes(args: argparse.Namespace) -> Wishes:
 
 
 def engine(args: argparse.Namespace) -> Engine:
-    return Engine(host_flags.settings(args), wishes(args) if "sources" in args else None)
+    return Engine(host_flags.settings(args), repair_options(args) if "sources" in args else None)
 
 
 def require_own_host(args: argparse.Namespace) -> None:

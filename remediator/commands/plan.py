@@ -13,6 +13,6 @@ def main(argv: Sequence[str]) -> int:
     )
     options.add_checks(parser)
     parser.add_argument("--json", action="store_true", help="print the plan as JSON")
-    options.add_wishes(parser)
+    options.add_repair_options(parser)
     args = parser.parse_intermixed_args(argv)
     return session.print_plan(options.engine(args).plan(args.checks), as_json=args.json)

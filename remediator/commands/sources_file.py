@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from exporter.config_file import ConfigError, Section, load_yaml
-from remediator.plan.case import Wishes
-from remediator.plan.sources import ARCHITECTURES, Repository, Source
+from remediator.plan.case import RepairOptions
+from remediator.plan.nvidia.sources import ARCHITECTURES, Repository, Source
 
 _SOURCE = (
     *("name", "systems", "architectures", "module", "min_branch", "max_branch"),
@@ -22,13 +22,13 @@ _SHAPES = {
 }
 
 
-def load(path: Path) -> Wishes:
+def load(path: Path) -> RepairOptions:
     top = Section(str(path), load_yaml(path), ("version", "sources", "mirrors", "debian_mirrors"))
     if top.get("version", 0) != 1:
         raise top.error("version", "expected 1")
     pairs: dict[object, object] = top.get("mirrors", {})
     entries: list[object] = top.get("sources", [])
-    return Wishes(
+    return RepairOptions(
         sources=tuple(_source(f"{path}: source {number}", entry) for number, entry in enumerate(entries, 1)),
         mirrors=tuple((_address(top, "mirrors", old), _address(top, "mirrors", new)) for old, new in pairs.items()),
         debian_mirrors=tuple(_address(top, "debian_mirrors", url) for url in top.texts("debian_mirrors")),

@@ -10,7 +10,7 @@ from exporter.host.vendors import grouped
 from remediator.commands import options, screen
 from remediator.execute import stacks
 from remediator.execute.engine import Engine
-from remediator.execute.job import Patience
+from remediator.execute.job import StepTimeouts
 from remediator.plan import vendors
 
 
@@ -50,7 +50,7 @@ def probe(engine: Engine, only: str | None = None) -> bool:
         if only not in (None, vendor.name) or (vendor.watched and owners and owners.driver):
             continue
         action = vendors.probe(vendor, gpus, engine.machine.has)
-        outcome = engine.machine.ask(action.argv, Patience().gpus)
+        outcome = engine.machine.ask(action.argv, StepTimeouts().gpus)
         problem = stacks.objection(action, outcome)
         screen.show(screen.labelled("FAIL", problem) if problem else screen.labelled("GPUS", outcome.stdout.strip()))
         works = works and not problem

@@ -5,8 +5,8 @@ from remediator.errors import StepError
 from remediator.execute import download, files, survey
 from remediator.execute.job import Job, SkippedError
 from remediator.execute.journal import BACKUPS
-from remediator.plan import toolkit
 from remediator.plan.actions import Download, Generate, Remove, Write, digest
+from remediator.plan.nvidia import toolkit
 
 
 def write(job: Job, action: Write) -> str:

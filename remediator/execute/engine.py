@@ -11,12 +11,12 @@ from exporter.host import gather, services, system
 from exporter.host.facts import Facts, History, maybe
 from remediator.errors import BusyError, RefusedError, RepairError
 from remediator.execute import files, holders, records, survey
-from remediator.execute.job import Job, Patience, Watch
+from remediator.execute.job import Job, StepTimeouts, Watch
 from remediator.execute.journal import Journal, Run, StepRecord, cancel_marker
 from remediator.execute.machine import Machine
 from remediator.plan import planner
 from remediator.plan.actions import Command, Pause, Restart, Restore
-from remediator.plan.case import Holder, Survey, Wishes
+from remediator.plan.case import Holder, RepairOptions, Survey
 from remediator.plan.model import Plan, exceeds
 
 __all__ = ["Acknowledged", "BusyError", "ChangedError", "Engine"]
@@ -41,23 +41,23 @@ class Engine:
     def __init__(
         self,
         settings: gather.Settings,
-        wishes: Wishes | None = None,
+        wishes: RepairOptions | None = None,
         *,
         unattended: bool = False,
         machine: Machine | None = None,
-        patience: Patience | None = None,
+        patience: StepTimeouts | None = None,
     ) -> None:
         self.machine = machine or Machine(settings.root)
         self._settings = settings
-        self._wishes = wishes or Wishes()
+        self._options = wishes or RepairOptions()
         self._unattended = unattended
-        self._patience = patience or Patience()
+        self._timeouts = patience or StepTimeouts()
         self._journal = Journal(self.machine)
 
     def look(self) -> Facts:
         facts = self.machine.look(self._settings)
         # The builder's Secure Boot says nothing of the machines that an image will boot on.
-        return replace(facts, signatures_enforced=False) if self._wishes.stage == "bake" else facts
+        return replace(facts, signatures_enforced=False) if self._options.stage == "bake" else facts
 
     def report(self) -> Report:
         return evaluate(self.look())
@@ -75,11 +75,11 @@ class Engine:
 
     def plan(self, checks: Sequence[str] = ()) -> Plan:
         facts = self.look()
-        return planner.repair(facts, lambda: self._survey(facts), self._wishes, checks, unattended=self._unattended)
+        return planner.repair(facts, lambda: self._survey(facts), self._options, checks, unattended=self._unattended)
 
     def plan_install(self) -> Plan:
         facts = self.look()
-        return planner.install(facts, self._survey(facts), self._wishes)
+        return planner.install(facts, self._survey(facts), self._options)
 
     def start(self, checks: Sequence[str], plan_hash: str, admitted: Disruption, label: str = "") -> Run:
         """Diagnose again, and open a run if the plan is still the one that was agreed to. `advance` carries it out."""
@@ -99,7 +99,7 @@ class Engine:
             run = self._journal.open_run()
             if run is None:
                 return None
-            job = Job(run, self.machine, self._journal, self._wishes, self._patience, self.look, self._position, watch)
+            job = Job(run, self.machine, self._journal, self._options, self._timeouts, self.look, self._position, watch)
             runner.advance(job, may_reboot=may_reboot, resume_command=resume_command)
             return job.run
 

@@ -7,16 +7,16 @@ from exporter.host.facts import Unknown, known
 from remediator.errors import StepError
 from remediator.execute import holders, records, survey, undo
 from remediator.execute.job import Job, SkippedError
-from remediator.plan import fabric
-from remediator.plan import modules as planned
 from remediator.plan.actions import Await, Load, Mark, Pause, Quarantine, Reset, Restore, Unload
+from remediator.plan.nvidia import fabric
+from remediator.plan.nvidia import modules as planned
 
 _DISPLAY = ("nvidia_drm", "nvidia_modeset")
 _PERSISTENCE = ("nvidia-smi", "--query-gpu=pci.bus_id,persistence_mode", "--format=csv,noheader")
 
 
 def pause(job: Job, action: Pause) -> str:
-    if names := job.wait(lambda: ", ".join(map(str, holders.find(job.root))), job.patience.holders):
+    if names := job.wait(lambda: ", ".join(map(str, holders.find(job.root))), job.timeouts.holders):
         raise StepError(f"A GPU is in use by {names}. Nothing was stopped.", escalates=True, held=True)
     states = {unit: survey.unit_state(job.machine, unit).get("ActiveState") for unit in action.units}
     running = [unit for unit, state in states.items() if state in ("active", "activating", "reloading")]
@@ -26,7 +26,7 @@ def pause(job: Job, action: Pause) -> str:
     again = sorted(running, key=lambda unit: (not unit.endswith(".socket"), -running.index(unit)))
     undo.owe(
         job,
-        job.patience.paused,
+        job.timeouts.paused,
         first=[("systemctl", "start", unit) for unit in again],
         then=[("nvidia-smi", "-pm", "1", "-i", ",".join(persistent))] if persistent else [],
     )
@@ -77,10 +77,10 @@ def wait(job: Job, action: Await) -> str:
     if action.what == "gpus":
         if not job.machine.has("nvidia-smi"):
             raise SkippedError("nvidia-smi is not installed")
-        if problem := job.wait(lambda: _silent(job), job.patience.gpus):
-            raise StepError(f"After {job.patience.gpus:.0f} s, {problem}.", escalates=True)
-    elif problem := job.wait(lambda: _outside_the_fabric(job), job.patience.gpus):
-        raise StepError(f"After {job.patience.gpus:.0f} s, {problem}. /var/log/fabricmanager.log may say why.")
+        if problem := job.wait(lambda: _silent(job), job.timeouts.gpus):
+            raise StepError(f"After {job.timeouts.gpus:.0f} s, {problem}.", escalates=True)
+    elif problem := job.wait(lambda: _outside_the_fabric(job), job.timeouts.gpus):
+        raise StepError(f"After {job.timeouts.gpus:.0f} s, {problem}. /var/log/fabricmanager.log may say why.")
     return ""
 
 
@@ -96,7 +96,7 @@ def quarantine(job: Job, action: Quarantine) -> str:
 
 def _remove_modules(job: Job, names: list[str]) -> None:
     if loaded := [name for name in names if job.root.exists(f"/sys/module/{name}")]:
-        undo.owe(job, job.patience.paused, first=[("modprobe", name) for name in reversed(loaded)])
+        undo.owe(job, job.timeouts.paused, first=[("modprobe", name) for name in reversed(loaded)])
         job.command(("rmmod", *loaded), escalates=True)
 
 

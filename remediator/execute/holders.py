@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from exporter.host.root import Root
-from remediator.plan.activation import PAUSED
 from remediator.plan.case import Holder
+from remediator.plan.nvidia.activation import PAUSED
 
 _DEVICE = re.compile(r"/dev/nvidia([0-9]+|ctl|-uvm|-modeset|-nvswitch\w*|-nvlink)( \(deleted\))?")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from exporter.checks.report import Report, evaluate
-from exporter.gpu.process import Outcome
 from exporter.host.facts import Facts
 from exporter.host.root import Root
+from exporter.process import Outcome
 from remediator.errors import StepError
 from remediator.execute.journal import Journal, Run
 from remediator.execute.machine import Machine
-from remediator.plan.case import Wishes
+from remediator.plan.case import RepairOptions
 
 Watch = Callable[[Run, str], None]  # hears every change of the run with "", and news from a long step
 
@@ -21,7 +21,7 @@ _SHOWN_LINES = 15
 
 
 @dataclass(frozen=True)
-class Patience:
+class StepTimeouts:
     """Every deadline, in seconds."""
 
     lock: float = 120
@@ -48,11 +48,19 @@ class Job:
     run: Run
     machine: Machine
     journal: Journal
-    wishes: Wishes
-    patience: Patience
+    wishes: RepairOptions  # the released name of this argument; read it as `options`
+    patience: StepTimeouts  # likewise, read it as `timeouts`
     look: Callable[[], Facts]
     log_position: Callable[[], int]
     watch: Watch
+
+    @property
+    def options(self) -> RepairOptions:
+        return self.wishes
+
+    @property
+    def timeouts(self) -> StepTimeouts:
+        return self.patience
 
     @property
     def root(self) -> Root:
@@ -74,7 +82,7 @@ class Job:
         return evaluate(replace(self.look(), just_booted=False, packages_busy=False))
 
     def attempt(self, argv: Sequence[str], seconds: float | None = None) -> Outcome:
-        return self.machine.change(argv, seconds or self.patience.command, self.say)
+        return self.machine.change(argv, seconds or self.timeouts.command, self.say)
 
     def command(self, argv: Sequence[str], seconds: float | None = None, *, escalates: bool = False) -> Outcome:
         outcome = self.attempt(argv, seconds)

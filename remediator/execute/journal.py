@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from exporter.checks.verdict import Disruption
@@ -94,7 +94,8 @@ class Journal:
         """For root's eyes only: a step holds the whole text of a file, with any password in it."""
         document = {"version": _VERSION, **asdict(run)}
         for stored, record in zip(document["steps"], run.steps, strict=True):
-            stored["step"]["action"]["do"] = type(record.step.action).__name__
+            action = record.step.action
+            stored["step"]["action"] = {**actions.stored_fields(action), "do": actions.stored_name(action)}
         files.write(self._machine.root, f"{RUNS}/{run.id}.json", json.dumps(document, indent=1), mode=0o600)
 
     def back_up(self, run: Run, path: str) -> None:
@@ -148,10 +149,8 @@ def _parse(path: str, text: str) -> Run:
 
 
 def _step(stored: dict[str, Any]) -> Step:
-    kind: Any = getattr(actions, stored["action"].pop("do"))
-    if not is_dataclass(kind):
-        raise TypeError
-    return Step(**{**stored, "action": kind(**_frozen(stored["action"]))})  # type: ignore[operator]
+    kind = actions.STORED[stored["action"].pop("do")]
+    return Step(**{**stored, "action": kind(**_frozen(stored["action"]))})
 
 
 def _frozen(value: Any) -> Any:

@@ -14,11 +14,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from exporter.gpu import process
-from exporter.gpu.process import Outcome
+from exporter import process
 from exporter.host import gather, system
 from exporter.host.facts import Facts
 from exporter.host.root import Root
+from exporter.process import Outcome
 from remediator.errors import StepError
 
 RUN = "/run/nvidia-gpu-remediator"

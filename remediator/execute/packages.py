@@ -4,15 +4,15 @@ import re
 import shutil
 from collections.abc import Sequence
 
-from exporter.gpu.process import Outcome
 from exporter.host import modules, packages, versions
 from exporter.host.root import MIB
+from exporter.process import Outcome
 from remediator.errors import StepError
 from remediator.execute import edits
 from remediator.execute.job import Job, SkippedError, failure
-from remediator.plan import modules as planned
 from remediator.plan.actions import BRANCH, TOOLKIT, VERSION, Build, Choose, Fetch, Install, Manage
-from remediator.plan.managers import MANAGERS, Manager
+from remediator.plan.nvidia import modules as planned
+from remediator.plan.packages.managers import MANAGERS, Manager
 
 _COMPLAINT = re.compile(r"^(?:E: |W: (?:Failed|GPG)|Error: |Repository .* is invalid).*", re.M)
 _FAILED_SCRIPT = re.compile(r"^.*(?:Error in \S+ scriptlet|scriptlet failed).*", re.M)
@@ -23,7 +23,7 @@ _NOTHING_INSTALLED = "No package was changed by this step."
 
 def manage(job: Job, action: Manage) -> str:
     tool = MANAGERS[action.manager]
-    outcome = _patiently(job, tool, action.argv, job.patience.index)
+    outcome = _patiently(job, tool, action.argv, job.timeouts.index)
     failed = outcome.code not in tool.fine
     if action.optional and not outcome.timed_out:
         complaints = _COMPLAINT.findall(outcome.stdout) or ([f"exit status {outcome.code}"] if failed else [])
@@ -76,7 +76,7 @@ def fetch(job: Job, action: Fetch) -> str:
     if tool.simulate:
         trial = job.machine.ask([word for word in (*argv, *tool.simulate) if word != tool.download_only], 120)
         _refuse_removals(tool, action, trial.stdout)
-    outcome = _patiently(job, tool, argv, job.patience.packages)
+    outcome = _patiently(job, tool, argv, job.timeouts.packages)
     if outcome.code not in tool.fine or "it cannot be downloaded" in outcome.stdout:
         raise StepError(f"The packages cannot be had. {_NOTHING_INSTALLED} {failure(argv, outcome)}")
     _refuse_removals(tool, action, outcome.stdout)
@@ -85,7 +85,7 @@ def fetch(job: Job, action: Fetch) -> str:
 
 def install(job: Job, action: Install) -> str:
     tool, argv = MANAGERS[action.manager], _filled(job, action.argv)
-    outcome = _patiently(job, tool, argv, job.patience.packages, finished_only=True)
+    outcome = _patiently(job, tool, argv, job.timeouts.packages, finished_only=True)
     if outcome.code not in tool.fine:
         unfinished = [package.name for package in packages.read(job.root).broken]
         advice = f"{_listed(unfinished)} is left unfinished: run `dpkg --configure -a`. " if unfinished else ""
@@ -109,7 +109,7 @@ def build(job: Job, action: Build) -> str:
     source = planned.buildable(facts)
     if source is None:
         raise StepError(f"DKMS has no source of driver {planned.driver_version(facts)}, and {problem}.")
-    job.command(planned.build_command(source.name, source.version, action.kernel), job.patience.packages)
+    job.command(planned.build_command(source.name, source.version, action.kernel), job.timeouts.packages)
     built = modules.for_kernel(job.root, action.kernel)
     if problem := planned.misfit(facts, built) or planned.rejection(facts, built):
         raise StepError(f"DKMS reported success, but {problem}.")
@@ -128,16 +128,16 @@ def _patiently(job: Job, tool: Manager, argv: Sequence[str], seconds: float, *, 
         complaint = outcomes[-1].code and re.search(tool.locked, outcomes[-1].stdout, re.M)
         return complaint[0].strip() if complaint else ""
 
-    if problem := job.wait(locked, job.patience.lock):
+    if problem := job.wait(locked, job.timeouts.lock):
         raise StepError(
-            f"Another process still holds {tool.name}'s lock after {job.patience.lock:.0f} s. "
+            f"Another process still holds {tool.name}'s lock after {job.timeouts.lock:.0f} s. "
             f"{_NOTHING_INSTALLED} Try again when it has finished.\n{problem}"
         )
     return outcomes[-1]
 
 
 def _offers(job: Job, tool: Manager, argv: Sequence[str]) -> set[tuple[str, str]]:
-    outcome = _patiently(job, tool, argv, job.patience.index)
+    outcome = _patiently(job, tool, argv, job.timeouts.index)
     found = list(re.finditer(tool.offer, outcome.stdout, re.M))
     if outcome.timed_out or (not found and outcome.code == 1):
         raise StepError(f"The repositories cannot be read. {_NOTHING_INSTALLED} {failure(argv, outcome)}")

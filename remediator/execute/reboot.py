@@ -9,8 +9,10 @@ from remediator.errors import StepError
 from remediator.execute import files, survey
 from remediator.execute.job import Job, SkippedError, failure
 from remediator.execute.machine import RUN
-from remediator.plan import activation, rancher, units
 from remediator.plan.actions import Reboot
+from remediator.plan.nvidia import activation
+from remediator.plan.provision import units
+from remediator.plan.runtimes import rancher
 
 _NAME = "nvidia-gpu-remediator-resume.service"
 _UNIT, _WANTED = f"/etc/systemd/system/{_NAME}", f"/etc/systemd/system/multi-user.target.wants/{_NAME}"
@@ -27,7 +29,7 @@ ExecStart={command}
 
 def check(job: Job, action: Reboot) -> None:
     """Everything is asked again, since the plan may be days old by now."""
-    if busy := job.wait(lambda: "a package manager is at work" * packages.is_busy(job.root), job.patience.lock):
+    if busy := job.wait(lambda: "a package manager is at work" * packages.is_busy(job.root), job.timeouts.lock):
         raise StepError(f"The node was not rebooted, since {busy}. Try again when it has ended.")
     report = job.report()
     assert report.facts is not None
@@ -39,7 +41,7 @@ def check(job: Job, action: Reboot) -> None:
         raise StepError(f"The node was not rebooted, since it would come up without a driver: {reason}.")
     if containerd := maybe(report.facts.containerd):
         state = survey.runtime_state(job.machine, containerd.distribution, containerd.service.unit)
-        if reason := rancher.skew(containerd.service.unit, state, job.wishes.kubernetes_version):
+        if reason := rancher.skew(containerd.service.unit, state, job.options.kubernetes_version):
             raise StepError(f"The node was not rebooted: {reason}")
 
 

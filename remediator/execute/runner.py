@@ -18,7 +18,7 @@ from remediator.plan import actions
 _log = logging.getLogger(__name__)
 
 
-def _run(job: Job, action: actions.Run) -> str:
+def _run(job: Job, action: actions.Execute) -> str:
     if action.if_installed and not job.machine.has(action.argv[0]):
         raise SkippedError(f"this host has no {action.argv[0]}")
     outcome = job.attempt(action.argv, action.seconds)
@@ -31,7 +31,7 @@ def _run(job: Job, action: actions.Run) -> str:
 
 # Each returns a detail for the record, or raises.
 _DOERS: dict[type, Callable[[Job, Any], str]] = {
-    actions.Run: _run,
+    actions.Execute: _run,
     actions.Write: edits.write,
     actions.Remove: edits.remove,
     actions.Download: edits.fetch,
@@ -107,12 +107,12 @@ def _pick_up(job: Job) -> bool:
             index = next(index for index, record in enumerate(run.steps) if record.state == "running")
             job.run = replace(run, boot_id=boot_id)
             _record(job, index, "done", run_state="running")
-        elif run.state == "rebooting" and idle > job.patience.reboot:
+        elif run.state == "rebooting" and idle > job.timeouts.reboot:
             raise StepError(f"The node has not rebooted, {idle / 60:.0f} minutes after it was told to.")
         return job.run.state != "rebooting" or not reboot.was_requested(job)
     if boot_id != run.boot_id:
         raise StepError("The repair was cut short by a reboot that was not its own. Plan again.")
-    if idle > job.patience.abandoned:
+    if idle > job.timeouts.abandoned:
         raise StepError(f"The repair was interrupted {idle / 60:.0f} minutes ago, too long to go on. Plan again.")
     undo.check_not_fired(job)
     if run.owed:
@@ -154,7 +154,7 @@ def _verify(job: Job) -> None:
         doubtful = [v for v in verdicts if v.status == "fail" or (v.status == "unknown" and v.name in run.checks)]
         return "; ".join(f"{v.name} {'fails' if v.status == 'fail' else 'is unknown'}: {v.summary}" for v in doubtful)
 
-    if problem := job.wait(unmended, job.patience.after_boot if run.has_rebooted else job.patience.verify):
+    if problem := job.wait(unmended, job.timeouts.after_boot if run.has_rebooted else job.timeouts.verify):
         kinds = {type(record.step.action) for record in run.steps}
         # K3s and RKE2 are first given the chance to find the runtime by themselves.
         only_restarted = "containerd_runtime_missing" in problem and actions.Arm not in kinds

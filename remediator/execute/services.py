@@ -4,8 +4,8 @@ from exporter.host import services as units
 from remediator.errors import StepError
 from remediator.execute import files, survey, undo
 from remediator.execute.job import Job, SkippedError, failure
-from remediator.plan import rancher
 from remediator.plan.actions import Argv, Arm, Restart
+from remediator.plan.runtimes import rancher
 
 _MARGIN = 60
 
@@ -18,7 +18,7 @@ def arm(job: Job, action: Arm) -> str:
             commands += [("mv", "-f", kept, job.root.resolve(path)), ("rm", "-f", kept)]
         else:
             commands.append(("rm", "-f", path))
-    seconds = _patience(job, action.unit) + _MARGIN
+    seconds = _start_timeout(job, action.unit) + _MARGIN
     undo.owe(job, seconds, first=commands)
     return f"it fires in {seconds:.0f} s"
 
@@ -32,13 +32,13 @@ def restart(job: Job, action: Restart) -> str:
             undo.confirm(job)
             raise SkippedError(f"{unit} was stopped on purpose")
         state = survey.runtime_state(job.machine, action.runtime, unit)
-        if reason := rancher.skew(unit, state, job.wishes.kubernetes_version):
+        if reason := rancher.skew(unit, state, job.options.kubernetes_version):
             raise StepError(reason)
         job.remember({unit: "restarting"})
     reversible = bool(action.runtime and job.run.owed)
     if reversible:
         again = [("systemctl", "reset-failed", unit), ("systemctl", "restart", unit)]
-        undo.owe(job, _patience(job, unit) + _MARGIN, then=again)
+        undo.owe(job, _start_timeout(job, unit) + _MARGIN, then=again)
     job.machine.ask(["systemctl", "reset-failed", unit])
     if (outcome := job.machine.ask(action.argv)).code:
         raise StepError(failure(action.argv, outcome))
@@ -56,13 +56,13 @@ def restart(job: Job, action: Restart) -> str:
     raise StepError(f"After its restart, {problem}.{result}\nThe end of its journal:\n{log or '(nothing)'}")
 
 
-def _patience(job: Job, unit: str) -> float:
-    return job.patience.containerd if unit == "containerd.service" else job.patience.service
+def _start_timeout(job: Job, unit: str) -> float:
+    return job.timeouts.containerd if unit == "containerd.service" else job.timeouts.service
 
 
 def _await(job: Job, action: Restart, old_invocation: str | None) -> str:
     """Why the unit is not up; "" once it is."""
-    unit, seconds = action.unit, _patience(job, action.unit)
+    unit, seconds = action.unit, _start_timeout(job, action.unit)
     final = ""
 
     def pending() -> str:

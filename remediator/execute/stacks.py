@@ -2,8 +2,8 @@
 
 import re
 
-from exporter.gpu.process import Outcome
 from exporter.host.facts import known
+from exporter.process import Outcome
 from remediator.errors import StepError
 from remediator.execute import survey
 from remediator.execute.job import Job, SkippedError, failure
@@ -13,7 +13,7 @@ from remediator.plan.actions import Autoinstall, Probe
 def autoinstall(job: Job, action: Autoinstall) -> str:
     if survey.is_built(job.root, action.kernel, action.module):
         raise SkippedError("it has one")
-    job.command(action.argv, job.patience.packages)
+    job.command(action.argv, job.timeouts.packages)
     if not survey.is_built(job.root, action.kernel, action.module):
         raise StepError(f"DKMS reported success, but built no {action.module} for kernel {action.kernel}.")
     return ""
@@ -25,9 +25,9 @@ def probe(job: Job, action: Probe) -> str:
         idle = [gpu.address for gpu in pci.compute if gpu.address in action.gpus and pci.bindings and not gpu.driver]
         return f"no driver has taken {', '.join(idle)}" if idle else ""
 
-    if problem := job.wait(unbound, job.patience.gpus):  # a board of eight takes its time
-        raise StepError(f"After {job.patience.gpus:.0f} s, {problem}. `dmesg` may say why.")
-    if problem := objection(action, job.machine.ask(action.argv, job.patience.gpus)):
+    if problem := job.wait(unbound, job.timeouts.gpus):  # a board of eight takes its time
+        raise StepError(f"After {job.timeouts.gpus:.0f} s, {problem}. `dmesg` may say why.")
+    if problem := objection(action, job.machine.ask(action.argv, job.timeouts.gpus)):
         raise StepError(problem)
     return ""
 

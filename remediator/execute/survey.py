@@ -11,8 +11,9 @@ from exporter.host.root import MIB, Root
 from remediator.execute import files, holders
 from remediator.execute.journal import Run
 from remediator.execute.machine import Machine
-from remediator.plan import labels, repositories, units
 from remediator.plan.case import OWNED_SPEC, Attempt, RuntimeState, Survey
+from remediator.plan.packages import repositories
+from remediator.plan.provision import labels, units
 
 _FILES = (
     *(pattern for patterns in repositories.FILES.values() for pattern in patterns),

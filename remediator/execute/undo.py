@@ -88,7 +88,7 @@ def repay(job: Job) -> list[str]:
     for argv in job.run.owed:
         if job.root.exists(_FIRED) and "restart" in argv:
             continue
-        outcome = job.attempt(argv, job.patience.service)
+        outcome = job.attempt(argv, job.timeouts.service)
         if outcome.code and argv[0] == "systemctl" and "reset-failed" not in argv:
             problems.append(failure(argv, outcome))
     files.remove(job.root, UNDO_SCRIPT)  # first, since it needs no free space

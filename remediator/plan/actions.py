@@ -1,12 +1,12 @@
 """Everything that a step can do. Each action is plain data, and can be done twice without harm.
 
-The journal stores them by class and field name, so renaming either needs a new format version.
+The journal and a plan's hash use the names in `STORED` and the names of the fields, so those must never change.
 A version that only a refreshed package index can tell stands as a blank, such as <version>, until `Choose` fills it.
 """
 
 import hashlib
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 Argv = tuple[str, ...]
 Wanted = tuple[tuple[str, str], ...]  # package names, each with its upstream version or ""
@@ -14,6 +14,9 @@ Wanted = tuple[tuple[str, str], ...]  # package names, each with its upstream ve
 BRANCH, VERSION, TOOLKIT = "<branch>", "<version>", "<toolkit>"
 STATE = "/var/lib/nvidia-gpu-remediator"
 UNDO_SCRIPT = f"{STATE}/undo.sh"
+# The metadata of a field that an action gained after its release. At its default the field is not stored, so that a
+# plan keeps its hash, and with it its approval, across an upgrade.
+ADDED = {"added": True}
 
 
 def digest(text: str | None) -> str:
@@ -26,7 +29,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Run(Command):
+class Execute(Command):
     seconds: int = 120
     optional: bool = False  # a failure does not end the repair
     if_installed: bool = False  # skipped on a host without the program
@@ -192,3 +195,43 @@ class Reboot(Command):
 
 
 Action = Command | Write | Remove | Download | Mark | Quarantine | Arm
+
+STORED: dict[str, type[Action]] = {
+    "Run": Execute,
+    "Write": Write,
+    "Remove": Remove,
+    "Download": Download,
+    "Manage": Manage,
+    "Choose": Choose,
+    "Fetch": Fetch,
+    "Install": Install,
+    "Build": Build,
+    "Autoinstall": Autoinstall,
+    "Probe": Probe,
+    "Pause": Pause,
+    "Restore": Restore,
+    "Unload": Unload,
+    "Load": Load,
+    "Reset": Reset,
+    "Await": Await,
+    "Mark": Mark,
+    "Quarantine": Quarantine,
+    "Arm": Arm,
+    "Restart": Restart,
+    "Generate": Generate,
+    "Reboot": Reboot,
+}
+_STORED_NAMES = {kind: name for name, kind in STORED.items()}
+
+
+def stored_name(action: Action) -> str:
+    return _STORED_NAMES[type(action)]
+
+
+def stored_fields(action: Action) -> dict[str, Any]:
+    stored = {}
+    for field in fields(action):
+        value = getattr(action, field.name)
+        if field.metadata != ADDED or value != field.default:
+            stored[field.name] = value
+    return stored

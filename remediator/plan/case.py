@@ -6,7 +6,7 @@ from typing import Literal
 
 from exporter.checks.report import Report
 from exporter.host.facts import Facts, Flavour, Unknown
-from remediator.plan.sources import Source
+from remediator.plan.nvidia.sources import Source
 
 OWNED_SPEC = "/var/run/cdi/nvidia.yaml"
 
@@ -19,7 +19,7 @@ class PackageFile:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RepairOptions:
     flavour: Flavour = ""
     min_branch: int | None = None
     max_branch: int | None = None
@@ -86,10 +86,14 @@ class Case:
     facts: Facts
     report: Report
     survey: Survey
-    wishes: Wishes
+    wishes: RepairOptions  # the released name of this argument; read it as `options`
     wanted: frozenset[str]  # the failed checks to repair
     installing: bool = False
     notes: list[str] = field(default_factory=list)  # planners add what the reader should know
+
+    @property
+    def options(self) -> RepairOptions:
+        return self.wishes
 
     def wants(self, *checks: str) -> bool:
         return not self.wanted.isdisjoint(checks)

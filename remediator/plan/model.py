@@ -3,11 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from exporter.checks.verdict import Disruption, Verdict
-from remediator.plan.actions import Action, Command, Download, Remove
+from remediator.plan.actions import Action, Command, Download, Remove, stored_fields, stored_name
 
 DISRUPTIONS: tuple[Disruption, ...] = ("none", "runtime_restart", "drain", "reboot")
 
@@ -88,7 +88,9 @@ class Plan:
 
     @property
     def hash(self) -> str:
-        actions = [[type(step.action).__name__, asdict(step.action), step.repair, step.only_if] for step in self.steps]
+        actions = [
+            [stored_name(step.action), stored_fields(step.action), step.repair, step.only_if] for step in self.steps
+        ]
         return hashlib.sha256(json.dumps(actions, sort_keys=True).encode()).hexdigest()[:16]
 
     def as_json(self) -> dict[str, Any]:

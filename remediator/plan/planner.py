@@ -9,10 +9,12 @@ from exporter.host import vendors as table
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.root import UnreadableError
 from remediator.errors import RefusedError
-from remediator.plan import containerd, image, labels, vendors
+from remediator.plan import vendors
 from remediator.plan.actions import Download, Manage
-from remediator.plan.case import Case, Survey, Wishes
+from remediator.plan.case import Case, RepairOptions, Survey
 from remediator.plan.model import Plan, Step
+from remediator.plan.provision import image, labels
+from remediator.plan.runtimes import containerd
 
 _DRIVER = ("driver_not_loaded", "driver_version_mismatch", "driver_files_missing")
 _GPU_FAULTS = ("gpu_missing", "gpu_needs_reset", "gpu_needs_reboot")
@@ -31,7 +33,12 @@ _RESTS_ON = {
 
 
 def repair(
-    facts: Facts, survey: Callable[[], Survey], wishes: Wishes, checks: Sequence[str] = (), *, unattended: bool = False
+    facts: Facts,
+    survey: Callable[[], Survey],
+    wishes: RepairOptions,
+    checks: Sequence[str] = (),
+    *,
+    unattended: bool = False,
 ) -> Plan:
     """`survey` is called only if something fails. No `checks` means all."""
     if strangers := [name for name in checks if name not in BY_NAME]:
@@ -61,7 +68,7 @@ def repair(
     return _complete(plan, case, steps)
 
 
-def install(facts: Facts, survey: Survey, wishes: Wishes) -> Plan:
+def install(facts: Facts, survey: Survey, wishes: RepairOptions) -> Plan:
     """From a bare system to a GPU node. A first boot is no reason to wait, and hardware faults are not its job."""
     if wishes.stage == "bake":
         return _bake(image.case(facts, survey, wishes))
@@ -102,7 +109,7 @@ def install(facts: Facts, survey: Survey, wishes: Wishes) -> Plan:
 
 
 def _bake(case: Case) -> Plan:
-    vendor = table.named(case.wishes.vendor)
+    vendor = table.named(case.options.vendor)
 
     def steps() -> list[Step]:
         vendors.refuse_strange_flags(case, [vendor])

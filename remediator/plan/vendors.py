@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from exporter.checks.report import evaluate
 from exporter.host import vendors
 from exporter.host.facts import Facts, Pci, PciDevice, known, maybe
-from exporter.host.vendors import Probe, Vendor
+from exporter.host.vendors import ListCommand, Vendor
 from remediator.errors import RefusedError
-from remediator.plan import actions, fresh_driver, nvidia, sources, stacks
+from remediator.plan import actions
 from remediator.plan.case import Case
 from remediator.plan.model import Step
+from remediator.plan.nvidia import fresh_driver, sources, stack
+from remediator.plan.provision import stacks
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Recipe:
 
 
 _RECIPES = {
-    "branches": Recipe(nvidia.steps, nvidia.bake, lambda _: sources.systems(sources.SOURCES), tunable=True),
+    "branches": Recipe(stack.steps, stack.bake, lambda _: sources.systems(sources.SOURCES), tunable=True),
     "stacks": Recipe(stacks.steps, stacks.bake, stacks.systems),
 }
 
@@ -51,13 +53,13 @@ def present(pci: Pci, asked: str = "") -> list[Vendor]:
 
 
 def refuse_strange_flags(case: Case, served: Sequence[Vendor]) -> None:
-    wishes, expected = case.wishes, case.facts.expected
+    options, expected = case.options, case.facts.expected
     flags = {
-        "--module": wishes.flavour,
-        "--min-branch": wishes.min_branch,
-        "--max-branch": wishes.max_branch,
-        "--driver-package": wishes.driver_package,
-        "--fabric-manager": wishes.fabric_manager,
+        "--module": options.flavour,
+        "--min-branch": options.min_branch,
+        "--max-branch": options.max_branch,
+        "--driver-package": options.driver_package,
+        "--fabric-manager": options.fabric_manager,
         "--expect.driver": expected.driver,
         "--expect.toolkit": expected.toolkit,
     }
@@ -86,7 +88,7 @@ def share(case: Case, vendor: Vendor) -> Case:
 
 
 def probe(vendor: Vendor, gpus: Sequence[PciDevice], installed: Callable[[str], bool]) -> actions.Probe:
-    chosen: Probe = next((probe for probe in vendor.probes if installed(probe.argv[0])), vendor.probes[0])
+    chosen: ListCommand = next((probe for probe in vendor.probes if installed(probe.argv[0])), vendor.probes[0])
     return actions.Probe(chosen.argv, chosen.proof, tuple(gpu.address for gpu in gpus))
 
 

@@ -15,7 +15,17 @@ from remediator.cluster.decide import view as actions
 from remediator.cluster.decide.step import step
 from remediator.cluster.decide.view import Case, Census, Context
 from remediator.cluster.fleet import Fleet
-from remediator.cluster.gpurepair import WAITING, Finding, Phase, Plan, Repair, Report, Run, Step, node_label
+from remediator.cluster.gpurepair import (
+    WAITING,
+    AgentStatus,
+    Finding,
+    Phase,
+    PlanStatus,
+    Repair,
+    RunStatus,
+    StepStatus,
+    node_label,
+)
 from remediator.cluster.nodes import Node, Pod
 from remediator.cluster.policy import Policy
 
@@ -50,13 +60,15 @@ class Machine:
         failing = [check for check in PLANS if check in checks and check in self.faults]
         findings = tuple(Finding(check) for check in failing)
         if not failing or self.refusal:
-            return Plan(checks, findings, refused=self.refusal if failing else "")
+            return PlanStatus(checks, findings, refused=self.refusal if failing else "")
         parts = [
             PLANS["gpu_needs_reboot" if self.escalated and each == "gpu_needs_reset" else each] for each in failing
         ]
         repairs = tuple(dict.fromkeys(name for some, _ in parts for name in some))
         disruption = max((each for _, each in parts), key=["none", "runtime_restart", "drain", "reboot"].index)
-        return Plan(checks, findings, steps=repairs, repairs=repairs, disruption=disruption, hash="_".join(repairs))
+        return PlanStatus(
+            checks, findings, steps=repairs, repairs=repairs, disruption=disruption, hash="_".join(repairs)
+        )
 
 
 class Model:
@@ -219,13 +231,13 @@ class Model:
         if label in machine.journal:
             report = replace(report, run=machine.journal[label])
         elif phase == Phase.REPAIRING and report.run is None:
-            report = replace(report, run=Run("starting"))
+            report = replace(report, run=RunStatus("starting"))
         elif phase == Phase.REPAIRING and report.run.state == "starting":
             self._start_run(machine, repair, label)
             return True
         elif phase in WAITING or phase == Phase.DRAINING:
             admitted = phase == Phase.DRAINING
-            report = Report(
+            report = AgentStatus(
                 report.round, machine.plan(repair.attempt.checks if admitted else repair.spec.checks), admitted
             )
         else:
@@ -237,22 +249,22 @@ class Model:
     def _start_run(self, machine, repair, label):
         attempt = repair.attempt
         if attempt.quarantine:
-            machine.journal[label] = Run("succeeded", attempt.quarantine)
+            machine.journal[label] = RunStatus("succeeded", attempt.quarantine)
         elif machine.running or machine.plan(attempt.checks).hash != attempt.plan_hash:
-            machine.journal[label] = Run("declined", "The plan has changed.")
+            machine.journal[label] = RunStatus("declined", "The plan has changed.")
         else:
-            machine.journal[label], machine.running = Run("running", steps=(Step(),)), (label, attempt)
+            machine.journal[label], machine.running = RunStatus("running", steps=(StepStatus(),)), (label, attempt)
             machine.done.append((repair.uid, attempt))
 
     def _finish_run(self, machine, cancelled):
         (label, attempt), machine.running = machine.running, None
         if cancelled:
-            machine.journal[label] = Run("cancelled", steps=(Step(),))
+            machine.journal[label] = RunStatus("cancelled", steps=(StepStatus(),))
         elif machine.incurable & set(attempt.faults):
-            machine.journal[label] = Run("failed", "It still fails.")
+            machine.journal[label] = RunStatus("failed", "It still fails.")
             machine.escalated |= "gpu_reset" in attempt.repairs
         else:
-            machine.journal[label] = Run("succeeded", "Repaired.")
+            machine.journal[label] = RunStatus("succeeded", "Repaired.")
             machine.faults -= set(attempt.checks) - {"gpu_needs_replacement"}
 
     def turn(self):

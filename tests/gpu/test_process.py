@@ -3,7 +3,7 @@ import sys
 
 import psutil
 
-from exporter.gpu import process
+from exporter import process
 from exporter.gpu.inventory import Inventory
 from exporter.gpu.readings import Gpu, Reading
 from tests.serving import until

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from exporter.gpu import process
+from exporter import process
 from exporter.gpu.collector import Collector
-from exporter.gpu.flights import Flights
-from exporter.gpu.process import Outcome
 from exporter.gpu.readings import Gpu, Options, Reading
+from exporter.gpu.single_flight import SingleFlight
 from exporter.gpu.smi.backend import SmiBackend
+from exporter.process import Outcome
 
 AGES = 90
 
@@ -24,7 +24,7 @@ def hang():
 
 
 def test_a_call_that_was_stuck_is_not_waited_for_by_the_next_collections(hang):
-    flights = Flights(stuck=["gpu"])
+    flights = SingleFlight(stuck=["gpu"])
     started = time.monotonic()
     for _ in range(3):
         assert flights.gather({"gpu": hang}, started + AGES) == {}
@@ -33,7 +33,7 @@ def test_a_call_that_was_stuck_is_not_waited_for_by_the_next_collections(hang):
 
 
 def test_a_call_begun_without_time_is_not_taken_for_stuck():
-    flights = Flights()
+    flights = SingleFlight()
     assert flights.gather({"gpu": lambda: time.sleep(0.4) or "value"}, deadline=0) == {}
     assert flights.claim("gpu", 0, time.monotonic() + AGES) == "value"
 
@@ -92,7 +92,7 @@ def test_a_late_answer_for_all_counts_when_the_single_queries_queue_behind_it(sm
 
 def test_the_only_gpu_is_waited_for_once(smi_backend, hang):
     backend = smi_backend(1, lambda _: hang() and None)
-    backend._flights = Flights(stuck=[("gpu", None), ("gpu", 0)])
+    backend._flights = SingleFlight(stuck=[("gpu", None), ("gpu", 0)])
     deadline = time.monotonic() + AGES
     assert backend.read(deadline).timed_out
     assert time.monotonic() < deadline

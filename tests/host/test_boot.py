@@ -54,7 +54,7 @@ def test_banners(bare, name, version, flavour):
 def test_the_driver_is_not_entered_when_sysfs_tells(node, monkeypatch):
     node.write("/proc/driver/nvidia/version")  # empty, as procfs files look
     commands = []
-    monkeypatch.setattr("exporter.gpu.process.run", lambda *arguments, **_: commands.append(arguments))
+    monkeypatch.setattr("exporter.process.run", lambda *arguments, **_: commands.append(arguments))
     assert (node.facts().loaded, commands) == (LoadedModule(DRIVER, "open"), [])
 
 

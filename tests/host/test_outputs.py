@@ -7,7 +7,7 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from exporter.checks import monitor
+from exporter import monitor
 from exporter.checks.catalogue import CHECKS
 from exporter.commands.doctor import main
 from exporter.host import packages

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from exporter.host import kernel
 from exporter.host.kernel import Mark, replay
 from exporter.host.kernel.ledger import MOST_TALLIES
-from exporter.host.kernel.report import Report
+from exporter.host.kernel.report import LogReport
 from tests.kernel.lines import GPU, OTHER_GPU, at, counts, recovery, xid
 
 FELL = f"NVRM: GPU {GPU}.0: GPU has fallen off the bus."
@@ -105,4 +105,4 @@ PIECES = [xid(154, ""), xid(145, ""), "NVRM: API mismatch", "NVRM: ", "4,1,1,-;"
 @given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=8), max_size=5).map("".join), max_size=5))
 def test_no_line_breaks_the_reading(lines):
     assert all(tally.line.isprintable() for tally in replay(lines).tallies)
-    assert "".join(Report(kernel.Policy(), drill=False).as_json(lines)).isascii()
+    assert "".join(LogReport(kernel.Policy(), drill=False).as_json(lines)).isascii()

@@ -12,9 +12,9 @@ import tomllib
 import uuid
 from dataclasses import replace
 
-from exporter.gpu.process import Outcome
 from exporter.host import gather, packages
 from exporter.host.facts import Expected, GpuState, Unknown, maybe
+from exporter.process import Outcome
 from remediator.execute.engine import Engine
 from remediator.execute.machine import Machine
 from remediator.plan.actions import UNDO_SCRIPT

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remediator.plan.apt_sources import with_components
-from remediator.plan.toml_edit import set_keys
+from remediator.plan.packages.apt_sources import with_components
+from remediator.plan.runtimes.toml_edit import set_keys
 from tests.host.node import case
 from tests.repair import simulated
 from tests.repair.faults import CONFIG

@@ -36,7 +36,7 @@ POISON = """
 import os, signal, sys
 from exporter.host.gather import Settings
 from remediator.execute import engine, job, services
-from remediator.plan import handler
+from remediator.plan.runtimes import handler
 
 honest = handler.tables
 default = {("plugins", handler.plugin(2), "containerd"): {"default_runtime_name": "absent"}}
@@ -44,7 +44,7 @@ handler.tables = lambda *args, **options: honest(*args, **options) | default
 if sys.argv[1] == "die":
     services._MARGIN = 0
     services._await = lambda *args: os.kill(os.getpid(), signal.SIGKILL)
-repairer = engine.Engine(Settings(), patience=job.Patience(containerd=4 if sys.argv[1] == "die" else 60))
+repairer = engine.Engine(Settings(), patience=job.StepTimeouts(containerd=4 if sys.argv[1] == "die" else 60))
 plan = repairer.plan(["containerd_runtime_missing"])
 repairer.start(plan.checks, plan.hash, "runtime_restart")
 print(repairer.advance().message)

@@ -18,8 +18,8 @@ IMPATIENT = """
 import sys
 from exporter.host.gather import Settings
 from remediator.execute.engine import Engine
-from remediator.execute.job import Patience
-engine = Engine(Settings(), patience=Patience(lock=1, index=float(sys.argv[1]), holders=0))
+from remediator.execute.job import StepTimeouts
+engine = Engine(Settings(), patience=StepTimeouts(lock=1, index=float(sys.argv[1]), holders=0))
 plan = engine.plan()
 engine.start((), plan.hash, "drain")
 print(engine.advance().message)

@@ -7,9 +7,9 @@ import pytest
 from exporter.host.facts import Expected
 from exporter.host.gather import Settings
 from remediator.execute.engine import Engine
-from remediator.plan import managers
-from remediator.plan.case import Wishes
-from remediator.plan.sources import Repository, Source
+from remediator.plan.case import RepairOptions
+from remediator.plan.nvidia.sources import Repository, Source
+from remediator.plan.packages import managers
 from tests.host.node import B200, GB200, GPUS, H100, K80, L4, V100, Node, healthy
 from tests.repair.faults import TOOLKIT_LIST
 
@@ -39,7 +39,7 @@ def nvswitch(node):
 
 
 def plan(node, driver="", **wishes):
-    return Engine(Settings(node.path, Expected(driver=driver)), Wishes(**wishes)).plan_install()
+    return Engine(Settings(node.path, Expected(driver=driver)), RepairOptions(**wishes)).plan_install()
 
 
 def expect(made, words):

@@ -9,7 +9,7 @@ from exporter.host.facts import Expected
 from exporter.host.gather import Settings
 from remediator.execute.engine import Engine
 from remediator.plan import planner
-from remediator.plan.case import Survey, Wishes
+from remediator.plan.case import RepairOptions, Survey
 from remediator.plan.model import exceeds
 from tests.host.node import DRIVER, GPUS, LIB, V100, case
 from tests.repair import faults, simulated
@@ -262,7 +262,7 @@ def test_an_expected_driver_that_is_installed_already_is_only_loaded(node):
 def test_an_upgrade_under_way_is_not_called_broken(node):
     both(faults.no_toolkit, broken_dpkg)(node)
     facts = replace(node.facts(), packages_busy=True)
-    assert "dpkg is at work" in planner.install(facts, Survey(), Wishes()).refused
+    assert "dpkg is at work" in planner.install(facts, Survey(), RepairOptions()).refused
 
 
 def test_what_is_unknown_is_not_repaired(node):
@@ -306,7 +306,7 @@ def test_no_plan_costs_more_than_the_catalogue_says(node, fault):
 def test_a_restart_or_reboot_respects_the_version_skew(node, check, installed, pinned, refusal):
     faults.bare_template(node)
     faults.off_the_bus(node)
-    engine = simulated.engine(node, wishes=Wishes(kubernetes_version=pinned))
+    engine = simulated.engine(node, wishes=RepairOptions(kubernetes_version=pinned))
     engine.machine.set(releases=["v1.31.4+k3s1", installed])
     made = engine.plan([check])
     assert refusal in made.refused if refusal else made.steps

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import yaml
 
 from exporter.host import vendors
-from remediator.plan import labels
+from remediator.plan.provision import labels
 from tests.chart.helm import CHART
 
 FILE = "files/vendors.yaml"

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from exporter.gpu.process import Outcome
 from exporter.host import gather, vendors
+from exporter.process import Outcome
 from remediator.execute.engine import Engine
-from remediator.plan.case import Wishes
+from remediator.plan.case import RepairOptions
 from tests.host.node import GPUS, Node
 from tests.repair.simulated import Simulated
 
@@ -58,7 +58,9 @@ def add_module(node, path, kernel=None):
 
 
 def engine(node, server, *, unattended=False, **wishes):
-    return Engine(gather.Settings(node.path), Wishes(**wishes), unattended=unattended, machine=Machine(node, server))
+    return Engine(
+        gather.Settings(node.path), RepairOptions(**wishes), unattended=unattended, machine=Machine(node, server)
+    )
 
 
 def install(engine):

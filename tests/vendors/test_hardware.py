@@ -8,7 +8,7 @@ import pytest
 from exporter.commands import doctor
 from exporter.host import vendors
 from exporter.metrics.host import families
-from remediator.plan import labels
+from remediator.plan.provision import labels
 from tests.host.node import GPUS, healthy
 from tests.repair import faults
 from tests.vendors import chart_table, machines

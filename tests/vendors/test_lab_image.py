@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from remediator.plan import labels, units
+from remediator.plan.provision import labels, units
 from tests.lab.host import Host
 from tests.repair import roots
 from tests.repair.rig import NEW_KEY, SOURCES_FILE, Link, Rig, deb, library, standin

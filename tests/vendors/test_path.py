@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from exporter.host import vendors
-from exporter.host.vendors import Archive, DevicePlugin, Probe, Stack, Vendor
-from remediator.plan import labels
+from exporter.host.vendors import Archive, DevicePlugin, ListCommand, Stack, Vendor
+from remediator.plan.provision import labels
 from tests.chart.helm import CHART
 from tests.lab.process import wait_for
 from tests.vendors import chart_table, machines
@@ -30,7 +30,7 @@ ACME = Vendor(
     0x1ACE,
     {0x0100: "Anvil-100"},
     stacks=(Stack("anvil", "anvil", {0x0100}, {"ubuntu-24.04": "noble"}, archive("anvil-smi"), archive("anvil-dkms")),),
-    probes=(Probe(("anvil-smi", "list"), r"^anvil \d"),),
+    probes=(ListCommand(("anvil-smi", "list"), r"^anvil \d"),),
     plugin=DevicePlugin("gpu.example/plugin:1.0"),
     resources=("gpu.example/anvil",),
 )

@@ -5,12 +5,13 @@ import sys
 
 import pytest
 
-from exporter.gpu.process import Outcome
 from exporter.host import vendors
+from exporter.process import Outcome
 from remediator.__main__ import main
 from remediator.execute.stacks import objection
-from remediator.plan import labels, local_driver, units
 from remediator.plan.actions import Probe
+from remediator.plan.nvidia import local_driver
+from remediator.plan.provision import labels, units
 from tests.host.node import B200, GPUS, H100, case, healthy
 from tests.repair.simulated import FABRIC_MANAGER
 from tests.vendors import machines

@@ -11,11 +11,11 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from exporter.gpu import process
+from exporter import process
 from exporter.gpu.fields import IDENTITY, canonical, split_header
-from exporter.gpu.flights import Flights
 from exporter.gpu.nvml.messages import MAX_GPUS, Reply, Request, Start, receive, send
 from exporter.gpu.readings import HUNG, NO_CODE, Gpu, Options, Reading, Xid
+from exporter.gpu.single_flight import SingleFlight
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class _Child:
 class NvmlBackend:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._flights: Flights[None, Reply] = Flights()
+        self._flights: SingleFlight[None, Reply] = SingleFlight()
         self._child: _Child | None = None
         self._abandoned: list[process.Child] = []
         self._closed = False

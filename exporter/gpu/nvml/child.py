@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pynvml as nvml
 
-from exporter.gpu.flights import Flights
 from exporter.gpu.nvml import errors
 from exporter.gpu.nvml.device import Device, Driver
 from exporter.gpu.nvml.messages import MAX_GPUS, Reply, Request, Start, receive, send
 from exporter.gpu.nvml.xids import XidListener
 from exporter.gpu.readings import HUNG, NO_CODE, Gpu, unnamed
+from exporter.gpu.single_flight import SingleFlight
 
 
 class _Session:
@@ -29,7 +29,7 @@ class _Session:
         self._xids = XidListener()
         driver = Driver(version, _cuda_version(), count)
         self._devices = [Device(index, driver, start.options, self._xids) for index in range(min(count, MAX_GPUS))]
-        self._flights: Flights[int, tuple[Gpu, int]] = Flights(start.stuck)
+        self._flights: SingleFlight[int, tuple[Gpu, int]] = SingleFlight(start.stuck)
         self._stuck = start.stuck
 
     def answer(self, request: Request) -> Reply:

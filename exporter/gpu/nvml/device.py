@@ -9,7 +9,7 @@ from typing import Any
 import pynvml as nvml
 
 from exporter.gpu.nvml import errors, gpm, mig, processes
-from exporter.gpu.nvml.plan import Plan
+from exporter.gpu.nvml.plan import QueryPlan
 from exporter.gpu.nvml.probes import Handle, Key
 from exporter.gpu.nvml.xids import XidListener
 from exporter.gpu.readings import LOST, NEEDS_RESET, UNKNOWN_ERROR, Gpu, Options, Series, bus_id, unnamed, uuid_label
@@ -72,8 +72,8 @@ class _Attached:
 
     def __init__(self, handle: Handle, identity: Gpu, driver: Driver, options: Options) -> None:
         self._handle, self._identity, self._options = handle, identity, options
-        self._new_plan = partial(Plan, handle, driver.branch, options)
-        self._plan: Plan | None = None
+        self._new_plan = partial(QueryPlan, handle, driver.branch, options)
+        self._plan: QueryPlan | None = None
         self._planned_for: object = None
         self._mig_capable = True
         self._mig_headers = [header if options.selection.wants(header) else None for header in _MIG_MODE]

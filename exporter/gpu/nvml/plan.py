@@ -5,11 +5,11 @@ import pynvml as nvml
 from exporter.gpu.fields import VITAL
 from exporter.gpu.nvml import errors
 from exporter.gpu.nvml.batch import FIELDS, Batch, link_fields
-from exporter.gpu.nvml.probes import PROBES, SAMPLED_PCIE_THROUGHPUT, Handle, Key, Probe
+from exporter.gpu.nvml.probes import PROBES, SAMPLED_PCIE_THROUGHPUT, Handle, Key, Query
 from exporter.gpu.readings import Options
 
 
-class Plan:
+class QueryPlan:
     def __init__(self, handle: Handle, branch: int, options: Options) -> None:
         self._handle = handle
         self._selection = options.selection
@@ -60,7 +60,7 @@ class Plan:
                     self._probes.append(probe)
         self._first = False
 
-    def _ask(self, probe: Probe, values: dict[Key, float], failures: dict[Key, int]) -> int:
+    def _ask(self, probe: Query, values: dict[Key, float], failures: dict[Key, int]) -> int:
         try:
             results = probe.read(self._handle)
         except nvml.NVMLError as error:

@@ -32,7 +32,7 @@ ECC_COUNTS = {
 
 
 @dataclass(frozen=True)
-class Probe:
+class Query:
     keys: Sequence[Key]
     read: Callable[[Handle], Values]
     static: bool = False
@@ -41,8 +41,8 @@ class Probe:
     """The driver branches whose nvidia-smi has these fields."""
 
 
-def _one(key: Key, call: Callable[..., Any], *arguments: int, to: Callable[[Any], Any] = int, **how: Any) -> Probe:
-    return Probe((key,), lambda handle: (to(call(handle, *arguments)),), **how)
+def _one(key: Key, call: Callable[..., Any], *arguments: int, to: Callable[[Any], Any] = int, **how: Any) -> Query:
+    return Query((key,), lambda handle: (to(call(handle, *arguments)),), **how)
 
 
 def _names(prefix: str, names: str, unit: str = "") -> list[Key]:
@@ -70,7 +70,7 @@ def _platform(handle: Handle) -> Values:
     return [raw[member.offset] for member in (kind.slotNumber, kind.trayIndex, kind.hostId, kind.moduleId)]
 
 
-def _memory() -> Iterator[Probe]:
+def _memory() -> Iterator[Query]:
     def sizes(call: Callable[[Handle], Any], parts: str, rounded: Callable[[int], int], handle: Handle) -> Values:
         info = call(handle)
         return [rounded(_member(info, part)) for part in parts.split()]
@@ -81,7 +81,7 @@ def _memory() -> Iterator[Probe]:
             ("memory", nvml.nvmlDeviceGetMemoryInfo, "total used free"),
             ("protected_memory", nvml.nvmlDeviceGetConfComputeProtectedMemoryUsage, "total used free"),
         ):
-            yield Probe(_names(prefix, parts, " [MiB]"), partial(sizes, call, parts, rounded), branches=branches)
+            yield Query(_names(prefix, parts, " [MiB]"), partial(sizes, call, parts, rounded), branches=branches)
 
 
 def _utilization(handle: Handle) -> Values:
@@ -138,7 +138,7 @@ def _reasons(call: Callable[[Handle], int], handle: Handle) -> Values:
     return [mask, *[1 if mask & bit else 0 for bit in _REASONS.values()]]
 
 
-def _clock_reasons() -> Iterator[Probe]:
+def _clock_reasons() -> Iterator[Query]:
     event = (nvml.nvmlDeviceGetSupportedClocksEventReasons, nvml.nvmlDeviceGetCurrentClocksEventReasons)
     throttle = (nvml.nvmlDeviceGetSupportedClocksThrottleReasons, nvml.nvmlDeviceGetCurrentClocksThrottleReasons)
     for prefix, branches, (supported, current) in (
@@ -147,10 +147,10 @@ def _clock_reasons() -> Iterator[Probe]:
         ("clocks_throttle_reasons", range(535), throttle),
     ):
         yield _one(f"{prefix}.supported", supported, static=True, branches=branches)
-        yield Probe(_names(prefix, " ".join(["active", *_REASONS])), partial(_reasons, current), branches=branches)
+        yield Query(_names(prefix, " ".join(["active", *_REASONS])), partial(_reasons, current), branches=branches)
 
 
-def _clocks() -> Iterator[Probe]:
+def _clocks() -> Iterator[Query]:
     kinds = {
         "graphics": nvml.NVML_CLOCK_GRAPHICS,
         "sm": nvml.NVML_CLOCK_SM,
@@ -172,20 +172,20 @@ def _clocks() -> Iterator[Probe]:
             yield _one(f"clocks.{group}.{name} [MHz]", call, kinds[name], to=hertz, **how)
 
 
-def _ecc() -> Iterator[Probe]:
+def _ecc() -> Iterator[Query]:
     for prefix, counter in ECC_COUNTS.items():
         at = partial(_ecc_at, counter)
         yield _one(f"{prefix}.total", nvml.nvmlDeviceGetTotalEccErrors, *counter)
-        yield Probe(_names(prefix, "device_memory dram"), partial(at, nvml.NVML_MEMORY_LOCATION_DRAM, 2))
-        yield Probe(_names(prefix, "sram"), partial(at, nvml.NVML_MEMORY_LOCATION_SRAM, 1))
-        yield Probe(_names(prefix, "cbu"), partial(at, nvml.NVML_MEMORY_LOCATION_CBU, 1))
+        yield Query(_names(prefix, "device_memory dram"), partial(at, nvml.NVML_MEMORY_LOCATION_DRAM, 2))
+        yield Query(_names(prefix, "sram"), partial(at, nvml.NVML_MEMORY_LOCATION_SRAM, 1))
+        yield Query(_names(prefix, "cbu"), partial(at, nvml.NVML_MEMORY_LOCATION_CBU, 1))
 
 
 def _ecc_at(counter: tuple[int, int], location: int, spellings: int, handle: Handle) -> Values:
     return [nvml.nvmlDeviceGetMemoryErrorCounter(handle, *counter, location)] * spellings
 
 
-def _inforom() -> Iterator[Probe]:
+def _inforom() -> Iterator[Query]:
     for name, part in (
         ("oem", nvml.NVML_INFOROM_OEM),
         ("ecc", nvml.NVML_INFOROM_ECC),
@@ -195,7 +195,7 @@ def _inforom() -> Iterator[Probe]:
         yield _one(header, nvml.nvmlDeviceGetInforomVersion, part, to=partial(cells.value, header), static=True)
 
 
-def _engines() -> Iterator[Probe]:
+def _engines() -> Iterator[Query]:
     for name, call in (
         ("encoder", nvml.nvmlDeviceGetEncoderUtilization),
         ("decoder", nvml.nvmlDeviceGetDecoderUtilization),
@@ -206,12 +206,12 @@ def _engines() -> Iterator[Probe]:
 
 
 PROBES = (
-    Probe(_names("pci", "domain bus device device_id sub_device_id"), _pci, static=True),
-    Probe(_names("pci", "baseClass subClass"), _pci_class, static=True),
+    Query(_names("pci", "domain bus device device_id sub_device_id"), _pci, static=True),
+    Query(_names("pci", "baseClass subClass"), _pci_class, static=True),
     _one("pcie.link.gen.max", nvml.nvmlDeviceGetMaxPcieLinkGeneration, static=True),
     _one("pcie.link.gen.gpumax", nvml.nvmlDeviceGetGpuMaxPcieLinkGeneration, static=True),
     _one("pcie.link.width.max", nvml.nvmlDeviceGetMaxPcieLinkWidth, static=True),
-    Probe(_names("pcie.link.gen", "current gpucurrent"), lambda h: [nvml.nvmlDeviceGetCurrPcieLinkGeneration(h)] * 2),
+    Query(_names("pcie.link.gen", "current gpucurrent"), lambda h: [nvml.nvmlDeviceGetCurrPcieLinkGeneration(h)] * 2),
     _one("pcie.link.width.current", nvml.nvmlDeviceGetCurrPcieLinkWidth),
     _one("display_mode", nvml.nvmlDeviceGetDisplayMode, branches=range(575)),
     _one("display_attached", nvml.nvmlDeviceGetDisplayMode, branches=range(575, 10_000)),
@@ -226,18 +226,18 @@ PROBES = (
         nvml.nvmlDeviceGetVgpuCapabilities,
         nvml.NVML_DEVICE_VGPU_CAP_MIG_TIMESLICING_ENABLED,
     ),
-    Probe(_names("gsp.mode", "current default"), _gsp, static=True),
-    Probe(_names("dramEncryption.mode", "current pending"), nvml.nvmlDeviceGetDramEncryptionMode),
-    Probe(_names("platform", "slot_number tray_index host_id module_id"), _platform, static=True),
+    Query(_names("gsp.mode", "current default"), _gsp, static=True),
+    Query(_names("dramEncryption.mode", "current pending"), nvml.nvmlDeviceGetDramEncryptionMode),
+    Query(_names("platform", "slot_number tray_index host_id module_id"), _platform, static=True),
     *_inforom(),
     _one("fan.speed [%]", nvml.nvmlDeviceGetFanSpeed, to=ratio),
     _one("pstate", nvml.nvmlDeviceGetPerformanceState, to=lambda p: None if p == nvml.NVML_PSTATE_UNKNOWN else p),
     *_clock_reasons(),
     *_clocks(),
     *_memory(),
-    Probe(_names("utilization", "gpu memory", " [%]"), _utilization),
+    Query(_names("utilization", "gpu memory", " [%]"), _utilization),
     *_engines(),
-    Probe(_names("encoder.stats", "sessionCount averageFps averageLatency"), nvml.nvmlDeviceGetEncoderStats),
+    Query(_names("encoder.stats", "sessionCount averageFps averageLatency"), nvml.nvmlDeviceGetEncoderStats),
     _one("temperature.gpu", nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU),
     _one("temperature.gpu", nvml.nvmlDeviceGetTemperatureV, nvml.NVML_TEMPERATURE_GPU),
     _one("temperature.gpu.tlimit", nvml.nvmlDeviceGetMarginTemperature),
@@ -246,16 +246,16 @@ PROBES = (
     _one("power.limit [W]", nvml.nvmlDeviceGetPowerManagementLimit, to=watts),
     _one("enforced.power.limit [W]", nvml.nvmlDeviceGetEnforcedPowerLimit, to=watts),
     _one("power.default_limit [W]", nvml.nvmlDeviceGetPowerManagementDefaultLimit, to=watts, static=True),
-    Probe(
+    Query(
         _names("power", "min_limit max_limit", " [W]"),
         lambda handle: [*map(watts, nvml.nvmlDeviceGetPowerManagementLimitConstraints(handle))],
         static=True,
     ),
     _one(("energy_joules_total", ()), nvml.nvmlDeviceGetTotalEnergyConsumption, to=joules),
     _one(("pcie_replays_total", ()), nvml.nvmlDeviceGetPcieReplayCounter),
-    Probe(_names("ecc.mode", "current pending"), nvml.nvmlDeviceGetEccMode),
+    Query(_names("ecc.mode", "current pending"), nvml.nvmlDeviceGetEccMode),
     *_ecc(),
-    Probe(_names("ecc.errors.uncorrected", " ".join(_SRAM)), _sram),
+    Query(_names("ecc.errors.uncorrected", " ".join(_SRAM)), _sram),
     _one(
         "retired_pages.single_bit_ecc.count",
         nvml.nvmlDeviceGetRetiredPages,
@@ -269,9 +269,9 @@ PROBES = (
         to=len,
     ),
     _one("retired_pages.pending", nvml.nvmlDeviceGetRetiredPagesPendingStatus, to=flag),
-    Probe(_names("remapped_rows", "correctable uncorrectable pending failure"), nvml.nvmlDeviceGetRemappedRows),
-    Probe(_names("remapped_rows.histogram", "max high partial low none"), _histogram),
-    *(Probe(fabric.HEADERS, read) for read in fabric.NEWEST_FIRST),
+    Query(_names("remapped_rows", "correctable uncorrectable pending failure"), nvml.nvmlDeviceGetRemappedRows),
+    Query(_names("remapped_rows.histogram", "max high partial low none"), _histogram),
+    *(Query(fabric.HEADERS, read) for read in fabric.NEWEST_FIRST),
 )
 
 SAMPLED_PCIE_THROUGHPUT = tuple(

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from exporter.gpu.flights import Flights
-from exporter.gpu.process import Outcome
 from exporter.gpu.readings import HUNG, LOST, NO_CODE, UNKNOWN_ERROR, Gpu, Options, Reading, unnamed, uuid_label
+from exporter.gpu.single_flight import SingleFlight
 from exporter.gpu.smi import output, rows
 from exporter.gpu.smi.tool import Tool
+from exporter.process import Outcome
 
 # Exit codes that no single GPU can cause: no driver, no library, no such function, a version mismatch.
 _NODE_WIDE = {9, 12, 13, 18, 126, 127}
@@ -52,7 +52,7 @@ class SmiBackend:
     def __init__(self, command: Sequence[str], options: Options) -> None:
         self._tool = Tool(command, options)
         self._options = options
-        self._flights: Flights[tuple[str, int | None], Outcome] = Flights()
+        self._flights: SingleFlight[tuple[str, int | None], Outcome] = SingleFlight()
         self._rediscover = True
         self._successes_in_a_row = 0
         self._driver = ""

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from exporter.gpu import process
-from exporter.gpu.process import Outcome
+from exporter import process
 from exporter.gpu.readings import Options
 from exporter.gpu.smi import output
 from exporter.gpu.smi.rows import warn_once
+from exporter.process import Outcome
 
 _log = logging.getLogger(__name__)
 

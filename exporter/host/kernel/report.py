@@ -26,7 +26,7 @@ class _Finding:
     line_number: int
 
 
-class Report:
+class LogReport:
     def __init__(self, policy: Policy, drill: bool) -> None:
         self._policy = policy
         self._drill = drill

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from exporter.checks.catalogue import BY_NAME
 from remediator.cluster import names
 from remediator.cluster.decide.view import Case, Context
-from remediator.cluster.gpurepair import DRY_RUN, Attempt, Phase, Plan, Repair
+from remediator.cluster.gpurepair import DRY_RUN, Attempt, Phase, PlanStatus, Repair
 from remediator.cluster.policy import ATTEMPT_PERIOD
 
 _MOST_ADMISSIONS = 10
@@ -50,7 +50,7 @@ def describe(attempt: Attempt) -> str:
     return f"The repair ({', '.join(attempt.repairs)}; disruption: {attempt.disruption})"
 
 
-def _attempt(plan: Plan, context: Context) -> Attempt:
+def _attempt(plan: PlanStatus, context: Context) -> Attempt:
     """A node's word is taken for no more than it must be: a reboot is one, whatever the plan calls it."""
     reboots = plan.disruption == "reboot" or "reboot" in plan.repairs
     return Attempt(
@@ -63,7 +63,7 @@ def _attempt(plan: Plan, context: Context) -> Attempt:
     )
 
 
-def _faults(plan: Plan) -> tuple[str, ...]:
+def _faults(plan: PlanStatus) -> tuple[str, ...]:
     """Whose attempts it uses up. A CDI spec that is stale because the driver is broken is no fault of its own."""
     found = {finding.check for finding in plan.findings}
     failing = tuple(check for check in plan.checks if check in found) or plan.checks

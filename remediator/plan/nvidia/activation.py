@@ -7,11 +7,12 @@ from exporter.checks import commands
 from exporter.host import history, kernel
 from exporter.host.facts import Facts, known, maybe
 from remediator.errors import RefusedError
-from remediator.plan import fabric, modules, rancher
 from remediator.plan.actions import Await, Load, Mark, Pause, Quarantine, Reboot, Reset, Restore, Unload
 from remediator.plan.case import Case
-from remediator.plan.driver import REPLACING, OnDisk
 from remediator.plan.model import Step, part_of
+from remediator.plan.nvidia import fabric, modules
+from remediator.plan.nvidia.driver import REPLACING, OnDisk
+from remediator.plan.runtimes import rancher
 
 Way = Literal["", "driver_load", "driver_reload", "gpu_reset", "reboot"]
 

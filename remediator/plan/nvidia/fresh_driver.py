@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from exporter.host import hardware, versions
 from exporter.host.facts import PciDevice, known, maybe
 from remediator.errors import RefusedError
-from remediator.plan import fabric, local_driver, managers, modules, packages, repositories, sources, vgpu
-from remediator.plan.actions import BRANCH, VERSION, Choose, Manage, Run, Write
+from remediator.plan import packages
+from remediator.plan.actions import BRANCH, VERSION, Choose, Execute, Manage, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.packages import Want
-from remediator.plan.sources import Need, Source
+from remediator.plan.nvidia import fabric, local_driver, modules, sources, vgpu
+from remediator.plan.nvidia.sources import Need, Source
+from remediator.plan.packages import Want, managers, repositories
 
 # What a new driver may push out: the old one's packages, and never the container toolkit's.
 _OLD_DRIVER = r"(?!.*container).*(nvidia|libcuda|libnvcuvid|libnvoptix|libxnvctrl|cuda-drivers).*"
@@ -34,7 +35,7 @@ class _Choice:
 
 def steps(case: Case, *, replacing: bool) -> list[Step]:
     _refuse_beyond_packages(case)
-    if file := case.wishes.driver_package:
+    if file := case.options.driver_package:
         return local_driver.steps(case, file, _OLD_DRIVER if replacing else "")
     choice = _choose(case)
     source, tool = choice.source, packages.manager(case)
@@ -69,7 +70,7 @@ def steps(case: Case, *, replacing: bool) -> list[Step]:
         download,
     ]
     if stale:  # rpm leaves one that something needs, and the install then decides
-        erase = Run(("rpm", "--erase", *stale), optional=True)
+        erase = Execute(("rpm", "--erase", *stale), optional=True)
         plan.append(Step("Remove the distribution's own, older NVIDIA libraries", erase))
     plan.append(install)
     if tool is managers.ZYPPER:
@@ -102,12 +103,12 @@ def _refuse_beyond_packages(case: Case) -> None:
 
 
 def _choose(case: Case) -> _Choice:
-    facts, wishes = case.facts, case.wishes
+    facts, options = case.facts, case.options
     pci = known(facts.pci)
     _refuse_vgpu(pci.gpus)
     needs = [
         *sources.gpu_needs(pci.gpus),
-        Need("the command line", wishes.flavour, wishes.min_branch, wishes.max_branch),
+        Need("the command line", options.flavour, options.min_branch, options.max_branch),
     ]
     if facts.expected.driver:
         branch = versions.numbers(facts.expected.driver)[0]
@@ -116,7 +117,7 @@ def _choose(case: Case) -> _Choice:
     # Where the host already has NVIDIA's repository, its packages outrank the distribution's of the same name.
     preferred = [source for source in sources.SOURCES if source.repository == "cuda" and repositories.has_cuda(case)]
     source = sources.choose(
-        (*wishes.sources, *preferred, *sources.SOURCES),
+        (*options.sources, *preferred, *sources.SOURCES),
         known(facts.system),
         case.survey.architecture,
         need,

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from exporter.checks.containerd import harmful_template
 from exporter.host.facts import Containerd, known, maybe
 from remediator.errors import RefusedError
-from remediator.plan import handler, toml_edit
 from remediator.plan.actions import Remove, Write, digest
 from remediator.plan.case import Case, RuntimeState
 from remediator.plan.model import Step
+from remediator.plan.runtimes import handler, toml_edit
 
 _PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PATH_LINE = re.compile(r"""\s*PATH=["']?(.*?)["']?\s*""")
@@ -88,8 +88,8 @@ def edits(case: Case, containerd: Containerd) -> Iterator[Step]:
 
 def before_first_start(case: Case) -> Iterator[Step]:
     """For `install` on a node that is yet to join a cluster."""
-    runtimes = (*(maybe(case.facts.runtimes) or ()), case.wishes.runtime)
-    if case.installing and case.wishes.runtime != "none" and "rke2" in runtimes:
+    runtimes = (*(maybe(case.facts.runtimes) or ()), case.options.runtime)
+    if case.installing and case.options.runtime != "none" and "rke2" in runtimes:
         for unit in ("rke2-server", "rke2-agent"):
             yield from _runtime_path(case, unit)
 
@@ -102,7 +102,7 @@ def refuse_start(case: Case) -> None:
     if verdict := harmful_template(containerd):
         raise RefusedError(f"{verdict.summary}. The template is someone's own. {verdict.fix}")
     state = case.survey.runtime
-    if reason := skew(containerd.service.unit, state, case.wishes.kubernetes_version):
+    if reason := skew(containerd.service.unit, state, case.options.kubernetes_version):
         raise RefusedError(reason)
     note = f"The release that {containerd.service.unit} runs could not be compared with the one that it would start."
     if state.state == "active" and not (state.running and state.installed) and note not in case.notes:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from exporter.host.facts import Package, known, maybe
 from remediator.errors import RefusedError
-from remediator.plan import managers
 from remediator.plan.actions import Fetch, Install, Manage
 from remediator.plan.case import Case
 from remediator.plan.model import Step
+from remediator.plan.packages import managers
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from exporter.host import versions
 from exporter.host.facts import Cdi, CdiSpec, known, maybe
 from exporter.host.packages import toolkit_packages
 from remediator.errors import RefusedError
-from remediator.plan import packages, repositories
-from remediator.plan.actions import TOOLKIT, Choose, Generate, Remove, Run, Write
+from remediator.plan import packages
+from remediator.plan.actions import TOOLKIT, Choose, Execute, Generate, Remove, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.packages import Want
+from remediator.plan.packages import Want, repositories
 
 REFRESH_UNIT = "nvidia-cdi-refresh.service"
 _PACKAGES = (
@@ -61,14 +61,14 @@ def dev_char_links(case: Case, *, if_needed: bool = False) -> Iterator[Step]:
     if _RULE not in case.survey.files:
         rule = f'ACTION=="add", DEVPATH=="/bus/pci/drivers/nvidia", RUN+="{" ".join((ctk, *_MAKE_LINKS))}"\n'
         yield Step(f"Add a udev rule that keeps the links in /dev/char{unless}", Write(_RULE, rule), only_if=check)
-    yield Step(f"Create the links in /dev/char{unless}", Run(("nvidia-ctk", *_MAKE_LINKS)), only_if=check)
+    yield Step(f"Create the links in /dev/char{unless}", Execute(("nvidia-ctk", *_MAKE_LINKS)), only_if=check)
 
 
 def cdi(case: Case, *, if_needed: bool = False) -> Iterator[Step]:
     found = known(case.facts.cdi)
     effective = [spec for spec in found.specs if spec.effective]
     if not if_needed and effective and all(spec.missing_paths == (_SOCKET,) for spec in effective):
-        start = Run(("systemctl", "start", "nvidia-persistenced.service"), optional=True)
+        start = Execute(("systemctl", "start", "nvidia-persistenced.service"), optional=True)
         yield Step("Start nvidia-persistenced, whose socket the CDI spec names", start)
         if_needed = not found.conflicts and len(found.specs) == 1
     target = _target(case, found)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from exporter.host.toolkit import table
+from exporter.host.toml import table
 from remediator.errors import RefusedError
-from remediator.plan.toml_edit import Table, set_keys
+from remediator.plan.runtimes.toml_edit import Table, set_keys
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
 _RUNC_V2 = "io.containerd.runc.v2"

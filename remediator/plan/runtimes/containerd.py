@@ -6,12 +6,12 @@ from typing import Any
 
 from exporter.host import versions
 from exporter.host.facts import Containerd, known, maybe
-from exporter.host.toolkit import table
+from exporter.host.toml import table
 from remediator.errors import RefusedError
-from remediator.plan import handler, rancher
 from remediator.plan.actions import UNDO_SCRIPT, Arm, Restart, Write, digest
 from remediator.plan.case import Case
 from remediator.plan.model import Step
+from remediator.plan.runtimes import handler, rancher
 
 CHECKS = ("containerd_runtime_missing", "containerd_template_bare", "containerd_restart_pending")
 _SOCKET = "/run/containerd/containerd.sock"
@@ -20,13 +20,13 @@ _SOCKET = "/run/containerd/containerd.sock"
 def steps(case: Case) -> Iterator[Step]:
     containerd = maybe(case.facts.containerd)
     if containerd is None:
-        if case.wishes.runtime == "containerd":
+        if case.options.runtime == "containerd":
             case.notes.append("No containerd runs pods here, so none is wired up. Run this again once there is one.")
         yield from rancher.before_first_start(case)
         return
     config = maybe(containerd.config)
     # A node can do without the handler where containerd reads CDI specs, so only naming the runtime insists on it.
-    insisted = case.wishes.runtime == containerd.distribution and bool(config and not config.handler)
+    insisted = case.options.runtime == containerd.distribution and bool(config and not config.handler)
     if not insisted and not case.wants(*CHECKS):
         return
     alone = containerd.distribution == "containerd"

@@ -9,10 +9,13 @@ from exporter.host.fabric import PACKAGE as FABRIC_MANAGER
 from exporter.host.facts import Fabric, Facts, History, Pci, PciDevice, Service, known, maybe
 from exporter.host.vendors import Vendor
 from remediator.errors import RefusedError
-from remediator.plan import actions, containerd, fabric, units
+from remediator.plan import actions
 from remediator.plan.actions import STATE, Write
-from remediator.plan.case import Case, RuntimeState, Survey, Wishes
+from remediator.plan.case import Case, RepairOptions, RuntimeState, Survey
 from remediator.plan.model import Step
+from remediator.plan.nvidia import fabric
+from remediator.plan.provision import units
+from remediator.plan.runtimes import containerd
 
 # What a running system alone can show or mend.
 _NOT_ON_DISK = ("cdi_stale", "dev_char_links_missing", "containerd_restart_pending", "packages_broken")
@@ -35,7 +38,7 @@ ExecStartPost=/bin/touch {state}/proved-%m
 _NOT_AT_FIRST_BOOT = (actions.Download, actions.Manage, actions.Choose, actions.Fetch, actions.Install, actions.Reboot)
 
 
-def case(facts: Facts, survey: Survey, wishes: Wishes) -> Case:
+def case(facts: Facts, survey: Survey, wishes: RepairOptions) -> Case:
     """The image as the node that it will be: its own kernel, and the GPU that it is for. The builder's are ignored."""
     vendor = vendors.named(wishes.vendor)
     gpu = PciDevice("of the image", vendor.pci_id, device_id(vendor, wishes.gpu), vendor.classes[0])
@@ -79,17 +82,17 @@ def refuse_without_kernel(case: Case) -> None:
 
 def handler(case: Case) -> list[Step]:
     """Also where containerd reads CDI specs, since the device plugin runs in the RuntimeClass. Nothing restarts."""
-    found, runtime = maybe(case.facts.containerd), case.wishes.runtime
+    found, runtime = maybe(case.facts.containerd), case.options.runtime
     if runtime == "none":
         return []
     if found and found.distribution == "containerd":
         runtime = found.distribution
-    return list(containerd.steps(replace(case, wishes=replace(case.wishes, runtime=runtime), notes=[])))
+    return list(containerd.steps(replace(case, wishes=replace(case.options, runtime=runtime), notes=[])))
 
 
 def gate(case: Case) -> Iterator[Step]:
     """Only until the first success: later, a broken node needs its kubelet, to run the pods that repair it."""
-    command = units.command_line((*case.wishes.program, "install", "--first-boot", f"--vendor={case.wishes.vendor}"))
+    command = units.command_line((*case.options.program, "install", "--first-boot", f"--vendor={case.options.vendor}"))
     unit = units.FIRST_BOOT
     waits = f"[Unit]\nRequires={unit}\nAfter={unit}\n"
     files = {units.drop_in(f"{name}.service"): (f"Have {name} wait for proof of the GPUs", waits) for name in _KUBELETS}
@@ -117,7 +120,7 @@ def _without_refresh_unit(step: Step) -> Step:
     if not isinstance(step.action, actions.Generate):
         return step
     spec = step.action.spec
-    generate = actions.Run(("nvidia-ctk", "cdi", "generate", f"--output={spec}"), 300)
+    generate = actions.Execute(("nvidia-ctk", "cdi", "generate", f"--output={spec}"), 300)
     return replace(step, summary=f"Generate the CDI spec {spec}", action=generate)
 
 

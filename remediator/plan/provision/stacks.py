@@ -7,11 +7,13 @@ from exporter.host import vendors, versions
 from exporter.host.facts import Kernel, PciDevice, known
 from exporter.host.vendors import Archive, Stack, Vendor
 from remediator.errors import RefusedError
-from remediator.plan import activation, modules, packages, rancher, repositories, sources
-from remediator.plan.actions import Autoinstall, Reboot, Run
+from remediator.plan import packages
+from remediator.plan.actions import Autoinstall, Execute, Reboot
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.packages import Want
+from remediator.plan.nvidia import activation, modules, sources
+from remediator.plan.packages import Want, repositories
+from remediator.plan.runtimes import rancher
 
 _ARCHITECTURE = "x86_64"
 
@@ -27,11 +29,11 @@ def steps(case: Case) -> list[Step]:
         return []
     vendor, idle = vendors.of(pci.unwatched[0]), [gpu for gpu in pci.unwatched if not is_driven(pci, gpu)]
     stack = _one_stack(vendor, idle or list(pci.unwatched), strict=bool(idle))
-    load = Step(f"Load {stack.module}", Run(("modprobe", stack.module), 600), "driver_load")
+    load = Step(f"Load {stack.module}", Execute(("modprobe", stack.module), 600), "driver_load")
     if not idle:
         return _install(case, vendor, stack, [])
     loaded, running = stack.module in pci.modules, known(case.facts.kernel)
-    if case.wishes.stage == "first_boot" or (not case.installing and not loaded and _path(case, stack, running)):
+    if case.options.stage == "first_boot" or (not case.installing and not loaded and _path(case, stack, running)):
         return [load]
     _refuse_old_kernel(stack, idle, running)
     disk = _install(case, vendor, stack, modules.kernels(case))
@@ -53,7 +55,7 @@ def bake(case: Case) -> list[Step]:
     stack = vendor.stack(gpu.device)
     _codename(case, vendor, stack)
     _refuse_old_kernel(stack, [gpu], kernel)
-    if len(vendor.stacks) > 1 and not case.wishes.gpu:
+    if len(vendor.stacks) > 1 and not case.options.gpu:
         case.notes.append(f"This image gets {stack.name}. For a GPU that needs another module, name it with --gpu.")
     return _install(case, vendor, stack, [kernel])
 
@@ -98,7 +100,7 @@ def _build(stack: Stack, kernels: list[Kernel]) -> Iterator[Step]:
         build = Autoinstall(("dkms", "autoinstall", "-k", kernel.release), kernel.release, stack.module)
         yield Step(f"Build {stack.module} for kernel {kernel.release}, unless its package did", build)
     if kernels:
-        rebuild = Run(("update-initramfs", "-u", "-k", "all"), 1800, if_installed=True)
+        rebuild = Execute(("update-initramfs", "-u", "-k", "all"), 1800, if_installed=True)
         yield Step(f"Rebuild the initramfs, which may hold the kernel's own {stack.module}", rebuild)
 
 

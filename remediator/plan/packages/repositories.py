@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from exporter.host.facts import known, maybe
 from remediator.errors import RefusedError
-from remediator.plan import apt_sources, managers, packages
+from remediator.plan import packages
 from remediator.plan.actions import STATE, Download, Install, Manage, Write, digest
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.sources import Repository
+from remediator.plan.nvidia.sources import Repository
+from remediator.plan.packages import apt_sources, managers
 
 FILES = {
     "apt": ("/etc/apt/sources.list", "/etc/apt/sources.list.d/*.list", "/etc/apt/sources.list.d/*.sources"),
@@ -76,7 +77,7 @@ def _non_free(case: Case) -> Iterator[Step]:
     components = ["contrib", "non-free"] + ["non-free-firmware"] * (known(case.facts.system).version != "11")
     recognised = False
     for path, text in _files(case).items():
-        edited = apt_sources.with_components(path, text, components, case.wishes.debian_mirrors)
+        edited = apt_sources.with_components(path, text, components, case.options.debian_mirrors)
         recognised = recognised or edited is not None
         if edited is not None and edited != text:
             yield Step(f"Enable {', '.join(components)} for Debian's own entries", Write(path, edited, digest(text)))
@@ -139,7 +140,7 @@ def signed(case: Case, repository: Repository, site: str = "") -> Iterator[Step]
 
 def _repo_file(case: Case, name: str, url: str, section: str) -> Iterator[Step]:
     path = f"{_DIRECTORIES['dnf']}{name}.repo"
-    download = Download(path, _mirrored(case, url), "repo", section, mirrors=case.wishes.mirrors)
+    download = Download(path, _mirrored(case, url), "repo", section, mirrors=case.options.mirrors)
     yield Step(f"Add the {name} repository", download)
     yield _tried(case, section, path)
 
@@ -160,7 +161,7 @@ def _tried(case: Case, name: str, path: str) -> Step:
 
 
 def _mirrored(case: Case, url: str) -> str:
-    for start, mirror in sorted(case.wishes.mirrors, key=lambda pair: -len(pair[0])):
+    for start, mirror in sorted(case.options.mirrors, key=lambda pair: -len(pair[0])):
         if url.startswith(start):
             return mirror + url.removeprefix(start)
     return url

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from exporter.host.facts import known, maybe
-from remediator.plan import activation, containerd, driver, fabric, modules, toolkit, units
 from remediator.plan.actions import Install, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
+from remediator.plan.nvidia import activation, driver, fabric, modules, toolkit
+from remediator.plan.provision import units
+from remediator.plan.runtimes import containerd
 
 
 def steps(case: Case) -> list[Step]:

@@ -7,11 +7,12 @@ from exporter.checks import commands
 from exporter.host import versions
 from exporter.host.facts import known, maybe
 from remediator.errors import RefusedError
-from remediator.plan import modules, packages, repositories, sources
-from remediator.plan.actions import Await, Restart, Run, Write
+from remediator.plan import packages
+from remediator.plan.actions import Await, Execute, Restart, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.packages import Want
+from remediator.plan.nvidia import modules, sources
+from remediator.plan.packages import Want, repositories
 
 UNIT = "nvidia-fabricmanager.service"
 CHECKS = ("fabric_manager_missing", "fabric_manager_mismatch", "fabric_manager_down", "fabric_not_ready")
@@ -80,7 +81,7 @@ def start(case: Case, *, installed: bool, driver_started: bool) -> Iterator[Step
         if fabric.board == "nvlink5":
             yield from _ib_umad(case, load=not fabric.ib_umad or driver_started)
         # A daemon-reload can cut running containers off their GPUs.
-        yield Step("Have Fabric Manager start at boot", Run(("systemctl", "enable", "--no-reload", UNIT)))
+        yield Step("Have Fabric Manager start at boot", Execute(("systemctl", "enable", "--no-reload", UNIT)))
         verb = "Restart" if fabric.service.running else "Start"
         yield Step(f"{verb} Fabric Manager", Restart(("systemctl", "restart", "--no-block", UNIT), UNIT))
     query = ("nvidia-smi", "--query-gpu=fabric.state,fabric.status", "--format=csv")
@@ -124,4 +125,4 @@ def _ib_umad(case: Case, *, load: bool) -> Iterator[Step]:
     if "ib_umad" not in text.split():
         yield Step("Have ib_umad load at boot", Write(_AUTOLOAD, "\n".join([*text.splitlines(), "ib_umad\n"])))
     if load:
-        yield Step("Load ib_umad, which Fabric Manager needs", Run(("modprobe", "ib_umad")))
+        yield Step("Load ib_umad, which Fabric Manager needs", Execute(("modprobe", "ib_umad")))

@@ -9,10 +9,11 @@ from exporter.checks.driver import is_installed
 from exporter.host import hardware, versions
 from exporter.host.facts import Kernel, Package, known, maybe
 from remediator.errors import RefusedError
-from remediator.plan import fresh_driver, local_driver, modules, packages
-from remediator.plan.actions import Run
+from remediator.plan import packages
+from remediator.plan.actions import Execute
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
+from remediator.plan.nvidia import fresh_driver, local_driver, modules
 from remediator.plan.packages import Want
 
 REPLACING = ("driver_unsupported", "driver_not_expected")
@@ -59,7 +60,7 @@ def on_disk(case: Case) -> OnDisk:
             raise RefusedError(f"{reason}. {commands.SIGN_MODULE}")
     steps = _mend(case, unfit, libraries=now)
     steps += [
-        Step(f"Index the modules of kernel {kernel.release}", Run(("depmod", kernel.release), 300))
+        Step(f"Index the modules of kernel {kernel.release}", Execute(("depmod", kernel.release), 300))
         for kernel in kernels
         if kernel.module and not kernel.module.indexed and kernel not in unfit
     ]

@@ -8,7 +8,7 @@ from exporter.host import hardware, versions
 from exporter.host.facts import DkmsModule, Facts, Kernel, Unknown, known, maybe
 from remediator.errors import RefusedError
 from remediator.plan import packages
-from remediator.plan.actions import Build, Run, Write
+from remediator.plan.actions import Build, Execute, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.packages import Want
@@ -121,4 +121,4 @@ def blacklist_nouveau(case: Case) -> Iterator[Step]:
     command: tuple[str, ...] = ("dracut", "--force", "--regenerate-all")
     if known(case.facts.system).family == "debian" and not dracut:
         command = ("update-initramfs", "-u", "-k", "all")
-    yield Step("Rebuild the initramfs, so that nouveau stays out at boot", Run(command, 1800, if_installed=True))
+    yield Step("Rebuild the initramfs, so that nouveau stays out at boot", Execute(command, 1800, if_installed=True))

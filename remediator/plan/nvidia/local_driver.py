@@ -4,10 +4,12 @@ import re
 
 from exporter.host.facts import known
 from remediator.errors import RefusedError
-from remediator.plan import managers, modules, packages
+from remediator.plan import packages
 from remediator.plan.actions import Fetch, Install
 from remediator.plan.case import Case, PackageFile
 from remediator.plan.model import Step
+from remediator.plan.nvidia import modules
+from remediator.plan.packages import managers
 
 _NAME = re.compile(r"(nvidia[a-z0-9-]*)[_-](\d{3,4}(?:\.\d+){1,2})(?:-[\w.]+)?[_.]\w+\.(?:deb|rpm)", re.A)
 
@@ -23,7 +25,7 @@ def parse(path: str) -> PackageFile:
 
 
 def is_missing(case: Case) -> bool:
-    file = case.wishes.driver_package
+    file = case.options.driver_package
     found = packages.installed(case).get(file.name) if file else None
     return file is not None and (found is None or found.version != file.version)
 

@@ -42,7 +42,7 @@ class _Flight(Generic[T]):
         return self._result
 
 
-class Flights(Generic[K, T]):
+class SingleFlight(Generic[K, T]):
     def __init__(self, stuck: Iterable[K] = ()) -> None:
         self._late: dict[K, _Flight[T]] = {}
         self._took: dict[K, float] = dict.fromkeys(stuck, math.inf)

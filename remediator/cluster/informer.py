@@ -23,7 +23,7 @@ class Versioned(Protocol):
 T = TypeVar("T", bound=Versioned)
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     """`changed(old, new)` is called whenever an object comes, goes or differs."""
 
     def __init__(

@@ -1,0 +1,1 @@
+"""NVIDIA's stack: the driver, Fabric Manager, the container toolkit, and GPU resets."""

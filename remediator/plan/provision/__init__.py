@@ -1,0 +1,1 @@
+"""What only `install` does: other vendors' stacks, node labels and baked images."""
