@@ -33,6 +33,7 @@ MOVED = {
     "remediator.commands.options:add_wishes": "remediator.commands.options:add_repair_options",
     "remediator.commands.options:wishes": "remediator.commands.options:repair_options",
     "remediator.plan.activation": "remediator.plan.nvidia.activation",
+    "remediator.plan.activation:PAUSED": "remediator.plan.nvidia.pause:PAUSED",
     "remediator.plan.apt_sources": "remediator.plan.packages.apt_sources",
     "remediator.plan.case:Wishes": "remediator.plan.case:RepairOptions",
     "remediator.plan.containerd": "remediator.plan.runtimes.containerd",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from exporter.host.root import Root
 from remediator.plan.case import Holder
-from remediator.plan.nvidia.activation import PAUSED
+from remediator.plan.nvidia.pause import PAUSED
 
 _DEVICE = re.compile(r"/dev/nvidia([0-9]+|ctl|-uvm|-modeset|-nvswitch\w*|-nvlink)( \(deleted\))?")
 

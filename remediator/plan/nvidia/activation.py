@@ -1,27 +1,21 @@
 """Getting the driver and the GPUs running again: load, reload, reset or reboot, whichever is the least that works."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from exporter.checks import commands
-from exporter.host import history, kernel
+from exporter.host import history
 from exporter.host.facts import Facts, known, maybe
 from remediator.errors import RefusedError
-from remediator.plan.actions import Await, Load, Mark, Pause, Quarantine, Reboot, Reset, Restore, Unload
+from remediator.plan.actions import Load, Quarantine, Reboot
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import fabric, modules
+from remediator.plan.nvidia import escalation, modules, reload, reset
 from remediator.plan.nvidia.driver import REPLACING, OnDisk
+from remediator.plan.nvidia.escalation import Way
+from remediator.plan.nvidia.pause import ANSWER
 from remediator.plan.runtimes import rancher
 
-Way = Literal["", "driver_load", "driver_reload", "gpu_reset", "reboot"]
-
-# What may be stopped for a repair, in that order: a scrape would start the exporter again through its socket.
-PAUSED = ("nvidia-gpu-exporter.socket", "nvidia-gpu-exporter.service", fabric.UNIT, "nvidia-persistenced.service")
-_MODULES = ("nvidia_drm", "nvidia_modeset", "nvidia_peermem", "nvidia_fs", "gdrdrv", "nvidia_uvm", "nvidia")
 _GPU_FAULTS = ("gpu_missing", "gpu_needs_reset", "gpu_needs_reboot")
-_FIRST_AMPERE, _FIRST_HOPPER = 0x2080, 0x2300
-_ANSWER = Step("Wait until every GPU answers", Await(("nvidia-smi", "-L"), "gpus"))
 
 
 def choose(case: Case, disk: OnDisk) -> Way:
@@ -36,8 +30,8 @@ def choose(case: Case, disk: OnDisk) -> Way:
         cannot = "nvidia-smi" not in case.survey.programs and known(facts.owners).driver
         if cannot or case.wants("driver_version_mismatch"):
             return "reboot"
-        return _unless_tried(case, "gpu_reset")
-    return _unless_tried(case, "driver_reload") if case.wants("driver_version_mismatch") else ""
+        return escalation.unless_tried(case, "gpu_reset")
+    return escalation.unless_tried(case, "driver_reload") if case.wants("driver_version_mismatch") else ""
 
 
 def steps(case: Case, way: Way, disk: OnDisk) -> list[Step]:
@@ -54,25 +48,12 @@ def steps(case: Case, way: Way, disk: OnDisk) -> list[Step]:
         return list(_reboot(case, disk))
     load = Step("Load the driver", Load(("modprobe", "--all", "nvidia", "nvidia-uvm")))
     if way == "driver_load":
-        return part_of(way, [load, _ANSWER])
-    if not way:
-        return []
-    if case.survey.holders:
-        names = ", ".join(map(str, case.survey.holders))
-        case.notes.append(f"A GPU is in use by {names}. Stop that first, or only a reboot is left.")
-    pause = Step(
-        "Stop our exporter, Fabric Manager and nvidia-persistenced, where they run",
-        Pause(("systemctl", "stop", *PAUSED), PAUSED),
-    )
-    restore = Step("Start again what was stopped", Restore(("systemctl", "start", *reversed(PAUSED))))
+        return part_of(way, [load, ANSWER])
     if way == "driver_reload":
-        unload = Step("Unload the old driver", Unload(("rmmod", *_MODULES), _MODULES))
-        return part_of(way, [pause, unload, load, restore, _ANSWER])
-    addresses, everything = _to_reset(case)
-    reset = Reset(("nvidia-smi", "--gpu-reset", *(() if everything else ("-i", ",".join(addresses)))))
-    which = "every GPU, since they share NVLinks" if everything else f"GPU {', '.join(addresses)}"
-    mark = Step("Record that the Xids up to now are dealt with", Mark(kernel.MARKS_PATH, addresses))
-    return part_of(way, [pause, Step(f"Reset {which}", reset), restore, _ANSWER, mark])
+        return reload.steps(case)
+    if way == "gpu_reset":
+        return reset.steps(case)
+    return []
 
 
 def quarantine(case: Case) -> list[Step]:
@@ -112,30 +93,6 @@ def unbootable(facts: Facts) -> str:
     return ""
 
 
-def _unless_tried(case: Case, way: Way) -> Way:
-    """After a failure in this boot. One that was due to a process counts only while a process is still there."""
-    for attempt in case.survey.attempts:
-        if (
-            way in attempt.tried
-            and attempt.this_boot
-            and attempt.escalates
-            and (case.survey.holders or not attempt.held)
-        ):
-            cause = f"a GPU is in use by {', '.join(map(str, case.survey.holders))}" if attempt.held else "it failed"
-            what = "reset" if way == "gpu_reset" else "reload"
-            case.notes.append(f"A {what} was tried since the last boot, but {cause}. What is left is a reboot.")
-            return "reboot"
-    return way
-
-
-def _to_reset(case: Case) -> tuple[tuple[str, ...], bool]:
-    """Before Ampere, NVLink peers reset together; on Ampere's NVSwitch boards too, once Fabric Manager is stopped."""
-    gpus, named = known(case.facts.pci).gpus, case.report["gpu_needs_reset"].gpus
-    limit = _FIRST_HOPPER if maybe(case.facts.fabric) else _FIRST_AMPERE
-    linked = len(gpus) > 1 and any(gpu.device < limit for gpu in gpus if gpu.address in named)
-    return (tuple(gpu.address for gpu in gpus), True) if linked or not named else (named, False)
-
-
 def refuse_after_a_reboot(case: Case) -> None:
     for attempt in case.survey.attempts:
         if "reboot" in attempt.tried and (again := sorted(case.wanted.intersection(attempt.checks))):
@@ -161,4 +118,4 @@ def _reboot(case: Case, disk: OnDisk) -> Iterator[Step]:
     yield Step("Reboot", Reboot(("systemctl", "reboot")), "reboot")
     if not known(facts.owners).driver:  # a headless node may load it only when asked
         load = Load(("modprobe", "--all", "nvidia", "nvidia-uvm"))
-        yield from part_of("reboot", [Step("Load the driver, unless the boot did", load), _ANSWER])
+        yield from part_of("reboot", [Step("Load the driver, unless the boot did", load), ANSWER])
