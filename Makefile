@@ -36,10 +36,8 @@ lint: $(READY) ## Check style, types and layers
 bench: $(READY) ## Measure, and fail on a missed target
 	$(BIN)/python -m benchmarks $(ARGS)
 
-generate: $(READY) ## Write the dashboards, the rules and the chart's vendor table again
-	$(BIN)/python -m dashboards
-	$(BIN)/python -m tests.vendors.chart_table
-	$(BIN)/python -m tests.monitoring.rules
+generate: $(READY) ## Write every file that follows from the catalogue (needs micromamba, to fetch Helm)
+	$(BIN)/python -m tools
 
 lock: ## Pin the dependencies again (needs uv)
 	uv pip compile --quiet --universal --python-version=3.11 --all-extras --no-header --no-annotate \

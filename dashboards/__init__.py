@@ -1,1 +1,1 @@
-"""The Grafana dashboards, as code. `python -m dashboards` writes their JSON, here and into the chart."""
+"""The Grafana dashboards, as code. `python -m dashboards` writes their JSON into the chart."""

@@ -1,4 +1,4 @@
-# Generated from the Helm chart by `python -m tests.monitoring.rules`. See docs/alerts.md.
+# Generated from the Helm chart by `make generate`. See docs/alerts.md.
 groups:
 - name: nvidia-gpu-host
   rules:

@@ -1,26 +1,56 @@
-# The defaults that `null` or `helm upgrade --reuse-values` can withhold; see templates/_values.tpl. A test keeps them
-# equal to values.yaml, where they are explained. Editing this file configures nothing.
+# Generated from values.yaml by `make generate`. Editing this file configures nothing.
+# These are the defaults that `null` or `helm upgrade --reuse-values` can withhold; see templates/_values.tpl.
 image:
   repository: nvidia-gpu-exporter
   pullPolicy: IfNotPresent
 port: 9835
 telemetryPath: /metrics
-log: {level: info, format: logfmt}
+log:
+  level: info
+  format: logfmt
 nvidiaVisibleDevices: all
 nvidiaDriverCapabilities: utility
-computeApps: {enabled: false}
-hostPort: {enabled: false, port: 9835}
-serviceAccount: {create: true}
-service: {enabled: true, type: ClusterIP, port: 9835}
-serviceMonitor: {enabled: false}
-podMonitor: {enabled: false}
+computeApps:
+  enabled: false
+hostPort:
+  enabled: false
+  port: 9835
+serviceAccount:
+  create: true
+service:
+  enabled: true
+  type: ClusterIP
+  port: 9835
+serviceMonitor:
+  enabled: false
+podMonitor:
+  enabled: false
 prometheusRule:
   enabled: false
-  xidCritical: {enabled: true, codes: [48, 62, 64, 74, 79, 95, 119, 120]}
-  xidWarning: {enabled: true, codes: [94]}
-grafanaDashboard: {enabled: false, label: grafana_dashboard, labelValue: "1"}
+  xidCritical:
+    enabled: true
+    codes:
+    - 48
+    - 62
+    - 64
+    - 74
+    - 79
+    - 95
+    - 119
+    - 120
+  xidWarning:
+    enabled: true
+    codes:
+    - 94
+grafanaDashboard:
+  enabled: false
+  label: grafana_dashboard
+  labelValue: '1'
 test:
-  image: {repository: busybox, tag: "1.38", pullPolicy: IfNotPresent}
+  image:
+    repository: busybox
+    tag: '1.38'
+    pullPolicy: IfNotPresent
 host:
   enabled: true
   port: 9836

@@ -253,7 +253,7 @@ test:
     # -- When to pull it
     pullPolicy: IfNotPresent
 
-# A change below also goes into defaults.yaml. Here, `null` brings a default back rather than removing it.
+# `make generate` copies all that follows into defaults.yaml. Here, `null` brings a default back rather than removing it.
 host:
   # -- Run the host pods, which report driver, toolkit and containerd faults and the kernel's Xids. They need a namespace at the `privileged` Pod Security level; without them the chart meets `restricted`
   enabled: true
@@ -345,22 +345,24 @@ remediator:
   policy:
     # -- Run every repair that would wait for approval. One that is `off` stays off
     automatic: false
+    # BEGIN repairs: written by `make generate`
     # -- `auto`, `approve` or `off` for each kind of repair. A plan takes the strictest of its kinds
-    # @default -- `driver_install` and `reboot` need approval; the rest are `auto`
+    # @default -- `driver_install: approve`, `reboot: approve`; the rest are `auto`
     repairs:
-      cdi: auto
-      dev_char_links: auto
-      toolkit: auto
-      containerd: auto
-      driver_load: auto
-      driver_build: auto
-      driver_install: approve
-      driver_reload: auto
-      nouveau: auto
-      fabric_manager: auto
-      gpu_reset: auto
-      reboot: approve
-      quarantine: auto
+      cdi: auto  # Regenerate the CDI spec
+      dev_char_links: auto  # Create the links in /dev/char
+      toolkit: auto  # Install or align the container toolkit
+      containerd: auto  # Mend containerd's config and restart it
+      driver_load: auto  # Load the driver
+      driver_build: auto  # Build the kernel module
+      driver_install: approve  # Install or reinstall the driver
+      driver_reload: auto  # Reload the driver
+      nouveau: auto  # Blacklist nouveau
+      fabric_manager: auto  # Install or restart Fabric Manager
+      gpu_reset: auto  # Reset a GPU
+      reboot: approve  # Reboot the node
+      quarantine: auto  # Keep the node out of service
+    # END repairs
     # -- How many nodes may be cordoned for a repair at once: a number, or a percentage of the GPU nodes such as `5%`
     maxDisrupted: 1
     # -- How many repairs that disrupt nothing may run at once

@@ -1,7 +1,6 @@
 """Files that repeat one another still agree."""
 
 import json
-import shutil
 
 import pytest
 import yaml
@@ -62,13 +61,6 @@ def test_the_schema_knows_every_value():
 def test_the_chart_ships_this_version():
     chart = load(CHART / "Chart.yaml")
     assert chart["version"] == chart["appVersion"] == exporter.__version__
-
-
-@pytest.mark.lab
-def test_the_values_table_is_current(tmp_path):
-    copy = shutil.copytree(CHART, tmp_path / CHART.name)
-    run(tool("helm-docs"), cwd=copy)
-    assert (CHART / "README.md").read_text() == (copy / "README.md").read_text(), f"run {tool('helm-docs')} in {CHART}"
 
 
 @pytest.mark.lab

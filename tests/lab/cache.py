@@ -1,16 +1,13 @@
-"""What the lab downloads or builds is made once, outside the checkout, however many test runs want it at a time."""
+"""Where the lab keeps what it downloads or builds, and what becomes of a test when something cannot be had."""
 
-import contextlib
-import fcntl
-import hashlib
 import os
-import shutil
-from pathlib import Path
 
 import pytest
 
-PROJECT = Path(__file__).resolve().parents[2]
-LAB_DIR = Path(os.environ.get("LAB_DIR") or Path.home() / ".cache/nvidia-gpu-exporter-lab").resolve()
+from tools import PROJECT
+from tools.cache import LAB_DIR, cached, locked
+
+__all__ = ["LAB_DIR", "PROJECT", "cached", "locked", "require_root", "unavailable"]
 
 
 def unavailable(reason):
@@ -23,26 +20,3 @@ def unavailable(reason):
 def require_root():
     if os.geteuid() != 0:
         unavailable("the lab makes namespaces and installs Debian packages, so it needs root")
-
-
-@contextlib.contextmanager
-def locked(name):
-    LAB_DIR.mkdir(parents=True, exist_ok=True)
-    with (LAB_DIR / f".{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-def cached(name, recipe, build):
-    """The directory that `build(directory)` filled. A new `recipe` (anything with a stable repr) builds a new one."""
-    directory = LAB_DIR / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
-    finished = LAB_DIR / f".{directory.name}.finished"
-    with locked(directory.name):
-        if not (finished.exists() and directory.exists()):
-            finished.unlink(missing_ok=True)
-            if directory.exists():
-                shutil.rmtree(directory)
-            directory.mkdir()
-            build(directory)
-            finished.touch()
-    return directory

@@ -12,7 +12,7 @@ from tests.lab.tools import tool
 
 
 def test_the_cache_builds_once_and_never_keeps_half_a_build(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "LAB_DIR", tmp_path)
+    monkeypatch.setattr("tools.cache.LAB_DIR", tmp_path)
 
     def interrupted(directory):
         (directory / "half").touch()

@@ -10,27 +10,10 @@ from pathlib import Path
 from tests.guard import SYSTEM_PATH
 from tests.lab.cache import LAB_DIR, cached, locked, require_root, unavailable
 from tests.lab.process import run
+from tools.programs import HELM, HELM_DOCS, Conda
 
 DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 DEBIAN_COMPONENTS = ("main", "contrib", "non-free", "non-free-firmware")
-
-
-@dataclass(frozen=True)
-class _Conda:
-    """In an environment of its own in the cache."""
-
-    program: str
-    packages: tuple
-
-    def fetch(self):
-        micromamba = shutil.which("micromamba") or unavailable(f"micromamba is needed to install {self.program}")
-
-        def create(directory):
-            options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge"]
-            with locked("conda"):
-                run(micromamba, "create", *options, "--prefix", directory / "env", *self.packages)
-
-        return cached(self.packages[0].partition("=")[0], self.packages, create) / "env/bin" / self.program
 
 
 @dataclass(frozen=True)
@@ -81,21 +64,21 @@ class _Alertmanager:
 
 _KUBERNETES = ("kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34")
 _TOOLS = {
-    "actionlint": _Conda("actionlint", ("actionlint=1.7",)),
+    "actionlint": Conda("actionlint", ("actionlint=1.7",)),
     "alertmanager": _Alertmanager(),
     "amtool": _Unpacked("usr/bin/amtool", "trixie", "prometheus-alertmanager"),
-    "buildah": _Conda("buildah", ("buildah=1.43",)),
+    "buildah": Conda("buildah", ("buildah=1.43",)),
     "busybox": _Unpacked("bin/busybox", "bookworm", "busybox-static"),
-    "etcd": _Conda("etcd", ("etcd=3.4",)),
-    "helm-docs": _Conda("helm-docs", ("helm-docs=1.14.2",)),
-    "helm3": _Conda("helm", ("kubernetes-helm=3.19",)),
-    "helm4": _Conda("helm", ("kubernetes-helm=4.2",)),
+    "etcd": Conda("etcd", ("etcd=3.4",)),
+    "helm-docs": HELM_DOCS,
+    "helm3": Conda("helm", ("kubernetes-helm=3.19",)),
+    "helm4": HELM,
     "ip": _Installed("ip", "iproute2"),
-    "kube-apiserver": _Conda("kube-apiserver", _KUBERNETES),
-    "kube-controller-manager": _Conda("kube-controller-manager", _KUBERNETES),
-    "kube-scheduler": _Conda("kube-scheduler", _KUBERNETES),
-    "kubectl": _Conda("kubectl", _KUBERNETES),
-    "kubelet": _Conda("kubelet", _KUBERNETES),
+    "kube-apiserver": Conda("kube-apiserver", _KUBERNETES),
+    "kube-controller-manager": Conda("kube-controller-manager", _KUBERNETES),
+    "kube-scheduler": Conda("kube-scheduler", _KUBERNETES),
+    "kubectl": Conda("kubectl", _KUBERNETES),
+    "kubelet": Conda("kubelet", _KUBERNETES),
     "mmdebstrap": _Installed("mmdebstrap", "mmdebstrap"),
     "netavark": _Unpacked("usr/lib/podman/netavark", "bookworm", "netavark"),
     "node": _Installed("node", "nodejs"),

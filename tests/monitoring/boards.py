@@ -3,9 +3,9 @@
 import json
 import re
 
-from tests.lab.cache import PROJECT
+from dashboards.catalogue import FOLDER
 
-BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted((PROJECT / "dashboards").glob("*.json"))}
+BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
 
 
 def panels(board):

@@ -1,19 +1,9 @@
-"""The rules as the chart renders them. `python -m tests.monitoring.rules` writes the two files that are generated."""
+"""The rules as the chart holds them, and as it renders them."""
 
 import yaml
 
-from exporter.checks.catalogue import CHECKS
 from tests.chart.helm import render
-from tests.lab.cache import PROJECT
-
-SOURCES = PROJECT / "charts/nvidia-gpu-exporter/files/rules"
-CHECK_RULES = SOURCES / "checks.yaml"
-PLAIN_RULES = PROJECT / "deploy/prometheus-rules.yaml"
-REGENERATE = "python -m tests.monitoring.rules"
-
-
-def alert_name(check):
-    return "NvidiaHost" + check.title().replace("_", "")
+from tools.rules import SOURCES
 
 
 def sources():
@@ -43,50 +33,3 @@ def switched(rules, enabled, values=None):
         if rule["values"].startswith("remediator."):
             values["remediator"]["enabled"] = True
     return values
-
-
-def check_rules():
-    rules = [
-        {
-            "alert": alert_name(check.name),
-            "values": f"host.rules.checks.{check.name}",
-            "defaults": {"for": f"{check.alert_after // 60}m", "severity": check.severity},
-            "expr": f'nvidia_host_check_failed{{check="{check.name}"}} == 1',
-            "labels": {"check": check.name},
-            "summary": f"${{node}}: {check.meaning.removesuffix('.')}",
-            "description": f"Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: {check.repair}",
-            "runbook": f"runbook.md#{check.name}",
-        }
-        for check in CHECKS
-    ]
-    return _dump("exporter/checks/catalogue.py", {"name": "nvidia-gpu-host", "rules": rules})
-
-
-def plain_rules():
-    groups = [
-        {"name": group["name"], "rules": [{key: rule[key] for key in _ORDER if key in rule} for rule in group["rules"]]}
-        for group in rendered()["groups"]
-    ]
-    return _dump("the Helm chart", {"groups": groups})
-
-
-_ORDER = ("alert", "expr", "for", "labels", "annotations")
-
-
-class _Dumper(yaml.SafeDumper):
-    """Keeps the lines of an expression."""
-
-
-_Dumper.add_representer(
-    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-)
-
-
-def _dump(origin, document):
-    body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=116, allow_unicode=True)
-    return f"# Generated from {origin} by `{REGENERATE}`. See docs/alerts.md.\n{body}"
-
-
-if __name__ == "__main__":
-    CHECK_RULES.write_text(check_rules())
-    PLAIN_RULES.write_text(plain_rules())

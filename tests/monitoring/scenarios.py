@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from exporter.checks.catalogue import CHECKS
-from tests.monitoring.rules import alert_name
+from tools.rules import alert_name
 
 GPU_POD = {"job": "gpu", "instance": "10.0.0.1:9835", "node": "a"}
 HOST_POD = {"job": "host", "instance": "10.0.0.2:9836", "node": "a"}

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dashboards.__main__ import FOLDERS, files
+from dashboards.catalogue import FOLDER, files
 from tests.chart.helm import render
 from tests.lab.cache import cached
 from tests.lab.process import run
@@ -14,9 +14,8 @@ from tests.monitoring.boards import BOARDS, columns, panels
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
-def test_the_json_is_current(folder):
-    assert {path.name: path.read_text() for path in folder.glob("*.json")} == files(), "run `python -m dashboards`"
+def test_the_chart_ships_no_dashboard_without_a_source():
+    assert set(FOLDER.iterdir()) == files().keys()
 
 
 @each_board

@@ -10,15 +10,15 @@ from tests.host.node import GPUS, case, healthy
 from tests.kernel.lines import xid
 from tests.lab.cache import PROJECT
 from tests.lab.process import wait_for
-from tests.monitoring import rules
 from tests.monitoring.prometheus import scraping
 from tests.serving import serve
+from tools.rules import PLAIN_RULES
 
 pytestmark = pytest.mark.lab
 
 
 def impatient_rules():
-    groups = yaml.safe_load(rules.PLAIN_RULES.read_text())["groups"]
+    groups = yaml.safe_load(PLAIN_RULES.read_text())["groups"]
     return [group | {"rules": [rule | {"for": "0s"} for rule in group["rules"]]} for group in groups]
 
 

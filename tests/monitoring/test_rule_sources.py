@@ -8,21 +8,18 @@ import yaml
 from exporter.checks.catalogue import CHECKS
 from tests.lab.cache import PROJECT
 from tests.monitoring import rules, scenarios
+from tools.rules import PLAIN_RULES, alert_name
 
 SOURCES = rules.sources()
-PLAIN = rules.by_name(yaml.safe_load(rules.PLAIN_RULES.read_text()))
+PLAIN = rules.by_name(yaml.safe_load(PLAIN_RULES.read_text()))
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.name)
 def test_every_check_has_its_alert(check):
-    rule = PLAIN.get(rules.alert_name(check.name))
-    assert rule, f"run `{rules.REGENERATE}`"
+    rule = PLAIN.get(alert_name(check.name))
+    assert rule, "run `make generate`"
     assert rule["labels"] == {"check": check.name, "severity": check.severity}
     assert int(rule["for"].removesuffix("m")) * 60 == check.alert_after
-
-
-def test_the_rules_of_the_checks_are_current():
-    assert rules.CHECK_RULES.read_text() == rules.check_rules(), f"run `{rules.REGENERATE}`"
 
 
 def test_every_rule_has_a_scenario_in_which_it_fires_and_one_in_which_it_does_not():

@@ -8,6 +8,7 @@ from tests.chart.helm import HELMS, refusal
 from tests.lab.process import run
 from tests.lab.tools import tool
 from tests.monitoring import rules, scenarios
+from tools.rules import PLAIN_RULES
 
 pytestmark = pytest.mark.lab
 
@@ -55,9 +56,8 @@ def test_an_alert_names_its_place_and_says_what_to_do(everything, tmp_path, targ
     assert "SUCCESS" in promtool_test(tmp_path, everything[alert], [case(scenario, annotations)])
 
 
-def test_the_plain_file_is_current_and_valid():
-    assert rules.PLAIN_RULES.read_text() == rules.plain_rules(), f"run `{rules.REGENERATE}`"
-    assert "SUCCESS" in run(tool("promtool"), "check", "rules", "--lint=all", "--lint-fatal", rules.PLAIN_RULES).stdout
+def test_the_plain_file_is_valid():
+    assert "SUCCESS" in run(tool("promtool"), "check", "rules", "--lint=all", "--lint-fatal", PLAIN_RULES).stdout
 
 
 def test_no_setting_is_left_unfilled(everything):

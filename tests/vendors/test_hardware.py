@@ -11,7 +11,7 @@ from exporter.metrics.host import families
 from remediator.plan.provision import labels
 from tests.host.node import GPUS, healthy
 from tests.repair import faults
-from tests.vendors import chart_table, machines
+from tests.vendors import machines
 from tests.vendors.machines import AMD, INTEL
 
 OTHERS = pytest.mark.parametrize("server", [AMD, INTEL], ids=machines.name)
@@ -138,7 +138,3 @@ def test_a_row_is_whole(vendor):
     assert re.fullmatch(r"[^:]+:v?\d+(\.\d+)+", vendor.plugin.image)
     assert bool(vendor.runtime_hook) == bool(vendor.runtime_class)
     assert vendor.watched or all(vendor.stack(device) for device in vendor.models)
-
-
-def test_the_charts_table_is_current():
-    assert (chart_table.CHART / chart_table.FILE).read_text() == chart_table.text(), "run `make generate`"

@@ -9,7 +9,8 @@ from exporter.host.vendors import Archive, DevicePlugin, ListCommand, Stack, Ven
 from remediator.plan.provision import labels
 from tests.chart.helm import CHART
 from tests.lab.process import wait_for
-from tests.vendors import chart_table, machines
+from tests.vendors import machines
+from tools.vendors import vendor_table
 
 pytestmark = pytest.mark.lab
 
@@ -50,7 +51,8 @@ def test_from_the_bus_to_a_plugin(server, tmp_path, control_plane):
 def test_a_fourth_vendor_is_one_more_row(tmp_path, control_plane, monkeypatch):
     monkeypatch.setattr(vendors, "VENDORS", (*vendors.VENDORS, ACME))
     chart = shutil.copytree(CHART, tmp_path / CHART.name)
-    (chart / chart_table.FILE).write_text(chart_table.text())  # as `make generate` does
+    for path, text in vendor_table().items():  # as `make generate` does
+        (chart / path.relative_to(CHART)).write_text(text)
 
     pod = plugin_pod(control_plane, chart, ANVILS, provision(tmp_path, ANVILS))
 

@@ -1,4 +1,4 @@
-# Generated from exporter/checks/catalogue.py by `python -m tests.monitoring.rules`. See docs/alerts.md.
+# Generated from exporter/checks/catalogue.py by `make generate`. See docs/alerts.md.
 name: nvidia-gpu-host
 rules:
 - alert: NvidiaHostDriverNotLoaded

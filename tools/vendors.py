@@ -1,18 +1,13 @@
-"""The chart's copy of the vendor table. `python -m tests.vendors.chart_table` writes it."""
+"""Generates the chart's copy of the vendor table."""
 
-import json
 from dataclasses import asdict
-
-import yaml
 
 from exporter.host import vendors
 from remediator.plan.provision import labels
-from tests.chart.helm import CHART
-
-FILE = "files/vendors.yaml"
+from tools import CHART, Files, yaml_text
 
 
-def text():
+def vendor_table() -> Files:
     rows = {
         vendor.name: {
             "label": labels.vendor_label(vendor.name),
@@ -24,9 +19,5 @@ def text():
         }
         for vendor in vendors.VENDORS
     }
-    header = "# Generated from exporter/host/vendors.py by `make generate`. See docs/vendors.md.\n"
-    return header + yaml.safe_dump(json.loads(json.dumps(rows)), sort_keys=False)
-
-
-if __name__ == "__main__":
-    (CHART / FILE).write_text(text())
+    comment = "Generated from exporter/host/vendors.py by `make generate`. See docs/vendors.md."
+    return {CHART / "files/vendors.yaml": yaml_text.document(comment, rows)}
