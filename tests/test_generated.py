@@ -34,8 +34,8 @@ def text_of(generator):
 
 
 def test_a_new_kind_of_repair_reaches_the_values_the_defaults_and_the_schema(monkeypatch):
-    modes = {**Policy().repairs, "clocks": "approve"}
-    monkeypatch.setattr(values, "REPAIRS", {**REPAIRS, "clocks": "Reset the clocks"})
+    modes = {**Policy().repairs, "never_a_real_kind": "approve"}
+    monkeypatch.setattr(values, "REPAIRS", {**REPAIRS, "never_a_real_kind": "Do nothing"})
     monkeypatch.setattr(values, "Policy", lambda: Policy(repairs=modes))
 
     for generator in (values.values_file, values.defaults_file):
