@@ -352,7 +352,7 @@ remediator:
       cdi: auto  # Regenerate the CDI spec
       dev_char_links: auto  # Create the links in /dev/char
       toolkit: auto  # Install or align the container toolkit
-      containerd: auto  # Mend containerd's config and restart it
+      containerd: auto  # Correct containerd's config and restart it
       driver_load: auto  # Load the driver
       driver_build: auto  # Build the kernel module
       driver_install: approve  # Install or reinstall the driver

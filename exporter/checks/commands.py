@@ -1,4 +1,7 @@
-"""The commands that a verdict suggests, in each distribution's own words. They are shown, and never run."""
+"""The commands that a verdict suggests, in each distribution's own words.
+
+Those that are given as argument lists are the very ones that the planner puts into its steps.
+"""
 
 import re
 import shlex
@@ -8,6 +11,8 @@ from exporter.host import fabric, versions
 from exporter.host.facts import Facts, Kernel, Package, maybe
 
 SIGN_MODULE = "Sign the module and enrol the key (mokutil --import), or install your distribution's signed module."
+CREATE_DEV_CHAR_LINKS = ("nvidia-ctk", "system", "create-dev-char-symlinks", "--create-all")
+REBOOT = ("systemctl", "reboot")
 
 _INSTALL = {"debian": "apt-get install", "rhel": "dnf install", "suse": "zypper install"}
 _REINSTALL = {"debian": "apt-get install --reinstall", "rhel": "dnf reinstall", "suse": "zypper install --force"}
@@ -19,6 +24,15 @@ _DRIVER_PACKAGE = re.compile(
     r"|nvidia-compute-G\d+|nvidia-(.*-)?dkms(-.*)?|kmod-nvidia.*|nvidia-.*-kmp-(?!meta).*"
 )
 _UBUNTU_PREBUILT = re.compile(r"(linux-modules-nvidia-\d+(?:-server)?(?:-open)?)-\d+\.\d+\..*")
+
+
+def generate_cdi(spec: str) -> tuple[str, ...]:
+    return ("nvidia-ctk", "cdi", "generate", f"--output={spec}")
+
+
+def build_command(name: str, version: str, release: str) -> tuple[str, ...]:
+    """Without --force, DKMS skips a module that it believes to be installed."""
+    return ("dkms", "install", "--force", f"{name}/{version}", "-k", release)
 
 
 def driver_packages(facts: Facts) -> list[Package]:
@@ -47,7 +61,7 @@ def reinstall_driver(facts: Facts) -> str:
         return "Run the driver's .run installer again."
     if len({versions.numbers(package.version) for package in packages}) > 1:  # SUSE's modules add their kernel's
         found = ", ".join(f"{package.name} {package.version}" for package in packages)
-        return f"Bring the driver's packages to one version ({found}), then reboot."
+        return f"Bring the driver's packages to one version ({found})."
     return reinstall(facts, packages) if packages else "Install the NVIDIA driver."
 
 
@@ -67,8 +81,7 @@ def _build_module(facts: Facts, kernel: Kernel) -> str:
     if not usable:
         return reinstall_driver(facts)
     module = max(usable, key=lambda module: versions.sort_key(module.version))
-    # Without --force, DKMS skips a module that it believes to be installed.
-    build = shlex.join(["dkms", "install", "--force", f"{module.name}/{module.version}", "-k", kernel.release])
+    build = shlex.join(build_command(module.name, module.version, kernel.release))
     headers = _HEADERS.get(_family(facts))
     return build if kernel.headers or not headers else f"{install(facts, [headers.format(kernel.release)])} && {build}"
 

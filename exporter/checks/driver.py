@@ -3,14 +3,13 @@
 import shlex
 from collections.abc import Iterator
 
-from exporter.checks import commands
+from exporter.checks import commands, safety
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
 from exporter.host import hardware, vendors, versions
-from exporter.host.facts import Facts, Kernel, ModuleFile, Pci, PciDevice, known, maybe
+from exporter.host.facts import Facts, Kernel, Pci, PciDevice, known, maybe
 from exporter.host.root import UnreadableError
 
 _NOT_INSTALLED = "no driver is installed"
-_REBOOT = "systemctl reboot"
 
 
 def not_loaded(facts: Facts) -> Verdict:
@@ -56,7 +55,8 @@ def _module_loaded(facts: Facts) -> Verdict:
     if kernel.module is None:
         fix = commands.restore_module(facts, kernel)
         return failed(summary, fix, [f"kernel {kernel.release} has no nvidia module", *evidence])
-    if maybe(facts.signatures_enforced) and (rejection := _rejection(kernel.module)):
+    readable = maybe(kernel.module.version) is not None
+    if readable and maybe(facts.signatures_enforced) and (rejection := safety.rejection(facts, kernel)):
         return failed(summary, commands.SIGN_MODULE, [rejection, *evidence])
     if any(_logged(facts, "module_rejected")):
         return failed(summary, commands.SIGN_MODULE, evidence)
@@ -77,12 +77,14 @@ def version_mismatch(facts: Facts) -> Verdict:
     kernel = maybe(facts.kernel)
     on_disk = maybe(kernel.module.version) if kernel and kernel.module else None
     evidence.append(f"the module on disk is {on_disk}" if on_disk else "no module on disk tells its version")
-    fits = {library.version for library in libraries.found} == {on_disk}
-    if not fits:
-        evidence.append("a reboot alone would not mend this")
+    if {library.version for library in libraries.found} == {on_disk}:
+        fix = safety.unless_reboot_is_unsafe(facts, shlex.join(commands.REBOOT))
+    else:
+        fix = commands.reinstall_driver(facts)
+        evidence.append("a reboot alone would not fix this")
     return failed(
         f"the loaded module is {loaded.version}, but the libraries are {differing[0].version}",
-        _REBOOT if fits else commands.reinstall_driver(facts),
+        fix,
         [*evidence, *_logged(facts, "api_mismatch")],
     )
 
@@ -140,24 +142,11 @@ def next_boot(facts: Facts) -> Verdict:
     if not is_installed(facts):
         return skipped(_NOT_INSTALLED)
     kernel = known(facts.next_kernel)
-    module = kernel.module
     start = f"kernel {kernel.release} boots next"
-    rebuild = commands.restore_module(facts, kernel)
-    if module is None:
-        return failed(f"{start}, and has no nvidia module", rebuild, _dkms_evidence(facts, kernel))
-    version, libraries = known(module.version), known(facts.libraries).version
-    if libraries and version != libraries:
-        return failed(
-            f"{start}, and its module is {version}, but the libraries are {libraries}", rebuild, [module.path]
-        )
-    # RHEL and SUSE keep a stable kernel ABI, and share one module between kernels.
-    if module.built_for not in ("", kernel.release) and known(facts.system).family == "debian":
-        return failed(f"{start}, and its module was built for {module.built_for}", rebuild, [module.path])
-    if not module.indexed:
-        fix = shlex.join(["depmod", kernel.release])
-        return failed(f"{start}, and modprobe would not find its module", fix, [f"modules.dep omits {module.path}"])
-    if (rejection := _rejection(module)) and known(facts.signatures_enforced):
-        return failed(f"{start}, and Secure Boot would reject its module", commands.SIGN_MODULE, [rejection])
+    if fault := safety.module_fault(facts, kernel):
+        return _next_boot_failure(facts, kernel, fault)
+    assert kernel.module is not None
+    version = known(kernel.module.version)
     if orphans := [dkms for dkms in maybe(facts.dkms) or () if not dkms.has_source and dkms.version != version]:
         tree = f"/var/lib/dkms/{orphans[0].name}/{orphans[0].version}"
         summary = f"{start}, with module {version}, but DKMS may build none for a later kernel"
@@ -169,7 +158,8 @@ def nouveau_bound(facts: Facts) -> Verdict:
     held = [gpu.address for gpu in known(facts.pci).gpus if gpu.driver == "nouveau"]
     if not held:
         return passed("nouveau holds no GPU")
-    return failed(f"nouveau holds {counted(len(held), 'GPU')}", commands.blacklist_nouveau(facts), held, held)
+    fix = safety.unless_reboot_is_unsafe(facts, commands.blacklist_nouveau(facts))
+    return failed(f"nouveau holds {counted(len(held), 'GPU')}", fix, held, held)
 
 
 def packages_broken(facts: Facts) -> Verdict:
@@ -178,7 +168,9 @@ def packages_broken(facts: Facts) -> Verdict:
     if packages.broken:
         names = [package.name for package in packages.broken]
         summary = f"dpkg left {counted(len(names), 'package')} unfinished: {', '.join(names)}"
-        return failed(summary, "dpkg --configure -a", evidence + ["dpkg was interrupted"] * packages.interrupted)
+        if packages.interrupted:
+            evidence.append("dpkg was interrupted")
+        return failed(summary, "dpkg --configure -a", evidence)
     if packages.interrupted:
         return failed("dpkg was interrupted", "dpkg --configure -a", ["/var/lib/dpkg/updates is not empty"])
     return passed("dpkg has finished all its work")
@@ -192,11 +184,22 @@ def is_installed(facts: Facts) -> bool:
     return bool(commands.driver_packages(facts) or known(facts.kernel).module)
 
 
-def _rejection(module: ModuleFile) -> str:
-    if maybe(module.version) is None:
-        return ""
-    causes = {"none": "is not signed", "not_enrolled": "is signed with this host's own key, which is not enrolled"}
-    return f"{module.path} {causes[module.signature]}" if module.signature in causes else ""
+def _next_boot_failure(facts: Facts, kernel: Kernel, fault: safety.Objection) -> Verdict:
+    start, module = f"kernel {kernel.release} boots next", kernel.module
+    rebuild = commands.restore_module(facts, kernel)
+    if module is None:
+        return failed(f"{start}, and has no nvidia module", rebuild, _dkms_evidence(facts, kernel))
+    version = known(module.version)
+    match fault.cause:
+        case safety.Cause.OTHER_VERSION:
+            summary = f"{start}, and its module is {version}, but the libraries are {safety.driver_version(facts)}"
+            return failed(summary, rebuild, [module.path])
+        case safety.Cause.OTHER_KERNEL:
+            return failed(f"{start}, and its module was built for {module.built_for}", rebuild, [module.path])
+        case safety.Cause.NOT_INDEXED:
+            fix = shlex.join(["depmod", kernel.release])
+            return failed(f"{start}, and modprobe would not find its module", fix, [f"modules.dep omits {module.path}"])
+    return failed(f"{start}, and Secure Boot would reject its module", commands.SIGN_MODULE, [fault.reason])
 
 
 def _dkms_evidence(facts: Facts, kernel: Kernel) -> Iterator[str]:

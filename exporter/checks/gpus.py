@@ -6,13 +6,13 @@ witness that this process has.
 
 import shlex
 
+from exporter.checks import commands, safety
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
 from exporter.host import hardware
 from exporter.host.facts import Facts, Fault, GpuState, LoadedModule, known, maybe
 
 _FELL_OFF_THE_BUS = 79
 _REMAP_FAILED = 64
-_REBOOT = "systemctl reboot"
 _Finding = tuple[str, str]  # a GPU's address ("" if none is named), and the evidence against it
 
 
@@ -34,7 +34,7 @@ def missing(facts: Facts) -> Verdict:
     summary = f"{working} of {counted(wanted, 'GPU')} {'works' if 1 in (working, wanted) else 'work'}"
     if findings:
         fix = "Reboot once. If it is still missing, power-cycle the node, then call the hardware's vendor."
-        return _failed(summary, fix, findings)
+        return _failed(summary, safety.unless_reboot_is_unsafe(facts, fix), findings)
     if not loaded:
         return skipped("no driver is loaded")
     if idle:
@@ -77,7 +77,11 @@ def needs_reboot(facts: Facts) -> Verdict:
     ]
     if not findings:
         return _nothing_found(facts, "no GPU needs a reboot")
-    return _failed(f"{_subject(findings)} the node to reboot", _REBOOT, findings)
+    return _failed(
+        f"{_subject(findings)} the node to reboot",
+        safety.unless_reboot_is_unsafe(facts, shlex.join(commands.REBOOT)),
+        findings,
+    )
 
 
 def needs_replacement(facts: Facts) -> Verdict:

@@ -10,7 +10,6 @@ from exporter.host.packages import toolkit_packages
 from exporter.host.root import UnreadableError
 
 _log = logging.getLogger(__name__)
-_NEXT_BOOT = "next_boot_without_driver"
 _MAX_EVIDENCE = 12
 _MAX_TEXT = 600
 
@@ -47,16 +46,11 @@ class Report:
             "kernel": kernel.release if kernel else "",
             "next_kernel": next_kernel.release if next_kernel else "",
         }
-        return {component: _plain(version) for component, version in found.items() if version}
+        return {component: plain(version) for component, version in found.items() if version}
 
 
 def evaluate(facts: Facts) -> Report:
-    verdicts = {check.name: _tidy(check, _judge(check, facts)) for check in CHECKS}
-    if verdicts[_NEXT_BOOT].status == "fail":  # a reboot would trade one fault for a node with no driver
-        for name, verdict in verdicts.items():
-            if verdict.fix.endswith("systemctl reboot") or verdict.fix.startswith("Reboot"):
-                verdicts[name] = replace(verdict, fix=f"Mend {_NEXT_BOOT} before any reboot. Then: {verdict.fix}")
-    return Report(tuple(verdicts.values()), facts)
+    return Report(tuple(_tidy(check, _judge(check, facts)) for check in CHECKS), facts)
 
 
 def all_unknown(reason: str) -> Report:
@@ -94,14 +88,14 @@ def _reason_to_skip(check: Check, facts: Facts) -> str:
 
 
 def _tidy(check: Check, verdict: Verdict) -> Verdict:
-    evidence = [_plain(line) for line in dict.fromkeys(verdict.evidence)]
+    evidence = [plain(line) for line in dict.fromkeys(verdict.evidence)]
     if len(evidence) > _MAX_EVIDENCE:
         evidence[_MAX_EVIDENCE:] = [f"and {len(evidence) - _MAX_EVIDENCE} more"]
-    fix = _plain(verdict.fix, limit=None)  # half a command is worse than a long one
-    return replace(verdict, name=check.name, summary=_plain(verdict.summary), fix=fix, evidence=tuple(evidence))
+    fix = plain(verdict.fix, limit=None)  # half a command is worse than a long one
+    return replace(verdict, name=check.name, summary=plain(verdict.summary), fix=fix, evidence=tuple(evidence))
 
 
-def _plain(text: str, limit: int | None = _MAX_TEXT) -> str:
+def plain(text: str, limit: int | None = _MAX_TEXT) -> str:
     """Names come from the host's files, and must stay text on a terminal or a page."""
     if limit and len(text) > limit:
         text = text[:limit] + "..."

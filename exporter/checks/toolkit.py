@@ -87,7 +87,7 @@ def dev_char_links_missing(facts: Facts) -> Verdict:
         return skipped(_NOT_INSTALLED)
     return failed(
         f"/dev/char lacks {counted(len(devices), 'link')}: a daemon-reload would cut containers off their GPUs",
-        "nvidia-ctk system create-dev-char-symlinks --create-all",
+        shlex.join(commands.CREATE_DEV_CHAR_LINKS),
         [f"no /dev/char/{device.major}:{device.minor} for {device.path}" for device in devices],
     )
 
@@ -117,7 +117,7 @@ def _regenerate(cdi: Cdi, spec: CdiSpec) -> str:
         return "systemctl start nvidia-persistenced"
     if cdi.refresh_service and spec.path.endswith("/run/cdi/nvidia.yaml"):
         return "systemctl restart nvidia-cdi-refresh.service"
-    return shlex.join(["nvidia-ctk", "cdi", "generate", f"--output={spec.path}"])
+    return shlex.join(commands.generate_cdi(spec.path))
 
 
 def _builds_specs_in_memory(facts: Facts) -> bool:

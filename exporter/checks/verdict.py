@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from exporter.host.facts import Facts
+from exporter.host.paths import Files
 
 Status = Literal["pass", "fail", "unknown", "skip"]
 Severity = Literal["critical", "warning"]
 Disruption = Literal["none", "runtime_restart", "drain", "reboot"]
 Repairer = Literal["automatic", "command_line", "person"]
+
+DISRUPTIONS: tuple[Disruption, ...] = ("none", "runtime_restart", "drain", "reboot")  # from the least to the most
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,18 @@ class Check:
     disruption: Disruption  # the most that its repair can cost
     repairer: Repairer = "automatic"
     settles: bool = True  # a boot or a running package manager can make it fail for a while
+    repairs: tuple[str, ...] = ()  # the kinds of repair that its plan may use; none if it is a person's job
+    depends_on: tuple[str, ...] = ()  # its repair cannot work while one of these checks fails
+    edits: tuple[Files, ...] = ()  # all that its repair may write or remove, apart from our own state
+
+
+@dataclass(frozen=True)
+class RepairKind:
+    """What a step of a plan counts as. The controller's policy allows or forbids each kind by its name."""
+
+    disruption: Disruption
+    summary: str
+    needs_approval: bool = False  # in the default policy
 
 
 def passed(summary: str) -> Verdict:

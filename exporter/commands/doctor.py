@@ -1,19 +1,23 @@
-"""`doctor`: every check once, on one screen: what is wrong, the evidence, and the command that mends it."""
+"""`doctor`: every check once, on one screen: what is wrong, the evidence, and the command that fixes it."""
 
 import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from exporter.checks.catalogue import BY_NAME
-from exporter.checks.report import Report, evaluate
+from exporter.checks.report import Report, evaluate, plain
 from exporter.checks.verdict import Verdict, counted
 from exporter.commands import flags, host_flags
 from exporter.host import vendors
 from exporter.host.facts import PciDevice, maybe
-from exporter.host.gather import look
+from exporter.host.gather import Settings, look
+
+if TYPE_CHECKING:
+    from remediator.commands.advice import Advice
 
 _COLOURS = {"FAIL": "1;31", "WARN": "1;33", "UNKNOWN": "1;35"}
 _INDENT = " " * 9
@@ -22,44 +26,73 @@ _INDENT = " " * 9
 def main(argv: Sequence[str]) -> int:
     parser = flags.Parser(
         prog="nvidia-gpu-exporter doctor",
-        description="Check this node's GPU stack once, and say how to mend it. Nothing is changed.",
+        description="Check this node's GPU stack once, and say how to fix it. Nothing is changed.",
         epilog="Exit status: 0 no check failed, 1 a check failed, 2 wrong usage.",
     )
     parser.add_argument("--json", action="store_true", help="print every verdict as JSON")
     parser.add_argument("--all", action="store_true", help="also list the checks that passed or were skipped")
     host_flags.add_arguments(parser)
     args = parser.parse_args(argv)
-    report = evaluate(look(host_flags.settings(args, ask_driver=True)))
+    settings = host_flags.settings(args, ask_driver=True)
+    report = evaluate(look(settings))
+    advice = _ask_the_planner(report, settings, argv)
     if args.json:
-        print(json.dumps(_document(report), indent=2))
+        print(json.dumps(_document(report, advice), indent=2))
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        text = "\n".join(_screen(report, everything=args.all, colour=colour))
+        text = "\n".join(_screen(report, advice, everything=args.all, colour=colour))
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 1 if report.failures else 0
 
 
-def _document(report: Report) -> dict[str, object]:
-    checks = [
-        {"name": verdict.name, **asdict(verdict), "severity": BY_NAME[verdict.name].severity}
-        for verdict in report.verdicts
-    ]
+def _ask_the_planner(report: Report, settings: Settings, argv: Sequence[str]) -> dict[str, "Advice"]:
+    """This is the exporter's only use of the remediator. It reads and plans, and the serving process never loads it."""
+    if not report.failures:
+        return {}
+    from remediator.commands import advice
+
+    try:
+        return advice.for_failures(report, settings, argv)
+    except Exception as error:  # a defect in the planner must not cost the diagnosis
+        print(f"The planner crashed ({type(error).__name__}); please report this.", file=sys.stderr)
+        return {}
+
+
+def _check_document(verdict: Verdict, advice: "Advice | None") -> dict[str, object]:
+    document = {"name": verdict.name, **asdict(verdict), "severity": BY_NAME[verdict.name].severity}
+    document |= {"by_hand": [], "notes": []}
+    if advice:
+        # A program that shows only `fix` still gets the manual way, as a comment that a shell ignores.
+        manual = "; ".join(line.removeprefix("# ").removesuffix(".") for line in advice.by_hand)
+        fix = f"{advice.fix}  # by hand: {manual}" if manual else advice.fix
+        document |= {
+            "fix": plain(fix, limit=None),
+            "by_hand": [plain(line, limit=None) for line in advice.by_hand],
+            "notes": [plain(note) for note in advice.notes],
+        }
+    return document
+
+
+def _document(report: Report, advice: Mapping[str, "Advice"]) -> dict[str, object]:
+    checks = [_check_document(verdict, advice.get(verdict.name)) for verdict in report.verdicts]
     gpus = [{"pci": gpu.address, **vendors.describe(gpu)} for gpu in _gpus(report) or ()]
     return {"version": 1, "checks": checks, "components": report.components, "gpus": gpus}
 
 
-def _screen(report: Report, *, everything: bool, colour: bool) -> Iterator[str]:
+def _screen(report: Report, advice: Mapping[str, "Advice"], *, everything: bool, colour: bool) -> Iterator[str]:
     def heading(label: str, text: str) -> str:
         padding = " " * (len(_INDENT) - len(label))
-        return (f"\x1b[{_COLOURS[label]}m{label}\x1b[0m" if colour and label in _COLOURS else label) + padding + text
+        if colour and label in _COLOURS:
+            label = f"\x1b[{_COLOURS[label]}m{label}\x1b[0m"
+        return label + padding + text
 
     yield from _inventory(report)
     for verdict in (*report.failures, *(verdict for verdict in report.verdicts if verdict.warning)):
         yield ""
         yield heading("WARN" if verdict.warning else "FAIL", f"{verdict.name}: {verdict.summary}")
         yield from (f"{_INDENT}- {line}" for line in verdict.evidence)
-        yield f"{_INDENT}Fix: {verdict.fix}"
+        yield from (_INDENT + plain(line, limit=None) for line in _fix(verdict, advice.get(verdict.name)))
     for reason, verdicts in _by_reason(report).items():  # one unreadable file is said once
         yield ""
         yield heading("UNKNOWN", reason)
@@ -73,6 +106,17 @@ def _screen(report: Report, *, everything: bool, colour: bool) -> Iterator[str]:
     count = Counter(verdict.status for verdict in report.verdicts)
     yield ""
     yield f"{count['fail']} failed, {count['unknown']} unknown, {count['pass']} passed, {count['skip']} do not apply."
+
+
+def _fix(verdict: Verdict, advice: "Advice | None") -> Iterator[str]:
+    if advice is None:
+        yield f"Fix: {verdict.fix}"
+        return
+    yield f"Fix: {advice.fix}"
+    if advice.by_hand:
+        yield "Or by hand:"
+        yield from (f"  {line}" for line in advice.by_hand)
+    yield from (f"Note: {note}" for note in advice.notes)
 
 
 def _inventory(report: Report) -> Iterator[str]:

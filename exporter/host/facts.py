@@ -257,6 +257,15 @@ class Containerd:
 
 
 @dataclass(frozen=True)
+class RuntimeState:
+    """What only a running host can tell of the container runtime's service. "" where it could not."""
+
+    state: str = ""  # systemd's ActiveState
+    running: str = ""  # the release of K3s or RKE2 that runs
+    installed: str = ""  # the one that a restart would start
+
+
+@dataclass(frozen=True)
 class Fabric:
     board: Literal["nvswitch", "nvlink5"]
     service: Service

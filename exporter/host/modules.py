@@ -98,6 +98,12 @@ def signatures_enforced(root: Root) -> bool:
     return (root.parsed(_SECURE_BOOT, Root.read) or b"")[4:] == b"\1"
 
 
+def own_key_is_enrolled(root: Root) -> bool:
+    """Return whether Secure Boot trusts the key with which DKMS signs the modules that it builds."""
+    enrolled = _enrolled_keys(root) or b""
+    return any(certificate in enrolled for certificate in _own_certificates(root))
+
+
 def driver_text(root: Root, path: str) -> str:
     """A file under /proc/driver/nvidia."""
     found = root.stat(path)
@@ -176,17 +182,28 @@ def _signature(root: Root, signature: bytes) -> Literal["none", "not_enrolled", 
     if not signature:
         return "none"
     try:
-        lists = [root.parsed(path, Root.read) for path in _ENROLLED]
-        if not any(lists):
-            return "present"
-        enrolled = b"".join(filter(None, [*lists, root.parsed(_FIRMWARE_KEYS, Root.read)]))
-        certificates = [root.read(path) for path in _OWN_CERTIFICATES]
+        enrolled, certificates = _enrolled_keys(root), _own_certificates(root)
     except UnreadableError:
         return "present"
-    for certificate in filter(None, certificates):
+    if enrolled is None:
+        return "present"
+    for certificate in certificates:
         # In DER: the certificate's version field, then its serial number, by which a signature names it.
         start = certificate.find(b"\xa0\x03\x02\x01\x02\x02", 0, 32) + 5
         serial = certificate[start : start + 2 + sum(certificate[start + 1 : start + 2])] if start > 4 else b""
         if len(serial) > 8 and serial in signature and certificate not in enrolled:
             return "not_enrolled"
     return "present"
+
+
+def _enrolled_keys(root: Root) -> bytes | None:
+    """Return the certificates that shim and the firmware trust, or None if shim's list is not published."""
+    lists = [root.parsed(path, Root.read) for path in _ENROLLED]
+    if not any(lists):
+        return None
+    lists.append(root.parsed(_FIRMWARE_KEYS, Root.read))
+    return b"".join(filter(None, lists))
+
+
+def _own_certificates(root: Root) -> list[bytes]:
+    return [certificate for path in _OWN_CERTIFICATES if (certificate := root.read(path))]

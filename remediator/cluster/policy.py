@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, cast
 from zoneinfo import ZoneInfo
 
+from exporter.checks.catalogue import REPAIR_KINDS
 from exporter.config_file import Section, load_yaml
 from remediator.cluster import windows
 from remediator.cluster.windows import Window
@@ -15,8 +16,9 @@ from remediator.plan.model import REPAIRS
 
 Mode = Literal["auto", "approve", "off"]
 _MODES: tuple[Mode, ...] = ("auto", "approve", "off")  # from the loosest to the strictest
-_NEED_APPROVAL = ("reboot", "driver_install")
-_DEFAULT_MODES: dict[str, Mode] = {name: "approve" if name in _NEED_APPROVAL else "auto" for name in REPAIRS}
+_DEFAULT_MODES: dict[str, Mode] = {
+    name: "approve" if kind.needs_approval else "auto" for name, kind in REPAIR_KINDS.items()
+}
 
 ATTEMPT_PERIOD = timedelta(hours=24)
 

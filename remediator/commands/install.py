@@ -13,6 +13,7 @@ from remediator.execute.job import StepTimeouts
 from remediator.plan.case import PackageFile, RepairOptions
 from remediator.plan.nvidia import local_driver
 from remediator.plan.provision import image
+from remediator.plan.runtimes import table as runtimes
 
 _PACKAGE_MAGIC = (b"!<arch>\n", b"\xed\xab\xee\xdb")
 
@@ -27,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
     options.add_consent(parser)
     parser.add_argument(
         "--runtime",
-        choices=("auto", "containerd", "k3s", "rke2", "none"),
+        choices=("auto", *runtimes.NAMES, "none"),
         default="auto",
         type=str.lower,
         help="the container runtime to wire up; none leaves it alone (default: the one that is there)",

@@ -5,8 +5,8 @@ from remediator.errors import StepError
 from remediator.execute import download, files, survey
 from remediator.execute.job import Job, SkippedError
 from remediator.execute.journal import BACKUPS
-from remediator.plan.actions import Download, Generate, Remove, Write, digest
-from remediator.plan.nvidia import toolkit
+from remediator.plan.actions import ANY_CONTENT, Download, Generate, Remove, Write, digest
+from remediator.plan.nvidia import cdi
 
 
 def write(job: Job, action: Write) -> str:
@@ -48,12 +48,12 @@ def revert(job: Job, path: str) -> None:
 
 def generate(job: Job, action: Generate) -> str:
     """nvidia-ctk itself replaces the spec in one move."""
-    owned = bool(services.unit_file(job.root, toolkit.REFRESH_UNIT))
+    owned = bool(services.unit_file(job.root, cdi.REFRESH_UNIT))
     spec = survey.owned_spec(job.root) if owned else action.spec
     job.journal.back_up(job.run, spec)
     if owned:
-        job.machine.ask(["systemctl", "reset-failed", toolkit.REFRESH_UNIT])
-    job.command(("systemctl", "restart", toolkit.REFRESH_UNIT) if owned else action.argv)
+        job.machine.ask(["systemctl", "reset-failed", cdi.REFRESH_UNIT])
+    job.command(("systemctl", "restart", cdi.REFRESH_UNIT) if owned else action.argv)
     if not job.root.exists(spec):
         raise StepError(f"{'nvidia-cdi-refresh' if owned else 'nvidia-ctk'} reported success, but {spec} is not there.")
     if job.root.resolve(spec) != job.root.resolve(action.spec):
@@ -78,5 +78,5 @@ def _backup_note(job: Job, path: str) -> str:
 
 
 def _refuse_if_changed(action: Write | Remove, current: str | None) -> None:
-    if action.was and digest(current) != action.was:
+    if action.was not in ("", ANY_CONTENT) and digest(current) != action.was:
         raise StepError(f"{action.path} changed after the plan was made, and is left as it is. Plan again.")

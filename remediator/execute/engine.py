@@ -1,6 +1,7 @@
 """The repair engine, as the command line and the agent both use it: plan, start, advance, and look back."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -74,8 +75,12 @@ class Engine:
             pass
 
     def plan(self, checks: Sequence[str] = ()) -> Plan:
-        facts = self.look()
-        return planner.repair(facts, lambda: self._survey(facts), self._options, checks, unattended=self._unattended)
+        return self.planner_for(self.look())(checks)
+
+    def planner_for(self, facts: Facts) -> Callable[[Sequence[str]], Plan]:
+        """Return a function that plans any checks on these facts, and surveys the host at most once."""
+        surveyed = functools.cache(lambda: self._survey(facts))
+        return functools.partial(planner.repair, facts, surveyed, self._options, unattended=self._unattended)
 
     def plan_install(self) -> Plan:
         facts = self.look()

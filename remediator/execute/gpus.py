@@ -2,6 +2,7 @@
 
 import re
 
+from exporter.checks import safety
 from exporter.host import modules
 from exporter.host.facts import Unknown, known
 from remediator.errors import StepError
@@ -9,7 +10,6 @@ from remediator.execute import holders, records, survey, undo
 from remediator.execute.job import Job, SkippedError
 from remediator.plan.actions import Await, Load, Mark, Pause, Quarantine, Reset, Restore, Unload
 from remediator.plan.nvidia import fabric
-from remediator.plan.nvidia import modules as planned
 
 _DISPLAY = ("nvidia_drm", "nvidia_modeset")
 _PERSISTENCE = ("nvidia-smi", "--query-gpu=pci.bus_id,persistence_mode", "--format=csv,noheader")
@@ -46,10 +46,10 @@ def restore(job: Job, action: Restore) -> str:
 
 def unload(job: Job, action: Unload) -> str:
     facts = job.look()
-    loaded, kernel = known(facts.loaded), known(facts.kernel)
-    if reason := planned.misfit(facts, kernel) or planned.rejection(facts, kernel):
-        raise StepError(f"The driver stays loaded, since no other could take its place: {reason}.")
-    if not loaded or loaded.version == planned.driver_version(facts):
+    loaded = known(facts.loaded)
+    if objections := safety.against_reload(facts):
+        raise StepError(f"The driver stays loaded, since otherwise {objections[0]}")
+    if not loaded or loaded.version == safety.driver_version(facts):
         raise SkippedError("the old driver is gone")
     others = [name for name in job.root.names("/sys/module/nvidia/holders") if name not in action.modules]
     _remove_modules(job, [*others, *action.modules])

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Sequence
 
+from exporter.checks import commands, safety
 from exporter.host import modules, packages, versions
 from exporter.host.root import MIB
 from exporter.process import Outcome
@@ -103,15 +104,15 @@ def install(job: Job, action: Install) -> str:
 
 def build(job: Job, action: Build) -> str:
     facts = job.look()
-    problem = planned.misfit(facts, modules.for_kernel(job.root, action.kernel))
+    problem = safety.misfit(facts, modules.for_kernel(job.root, action.kernel))
     if not problem:
         raise SkippedError("it has one")
     source = planned.buildable(facts)
     if source is None:
-        raise StepError(f"DKMS has no source of driver {planned.driver_version(facts)}, and {problem}.")
-    job.command(planned.build_command(source.name, source.version, action.kernel), job.timeouts.packages)
+        raise StepError(f"DKMS has no source of driver {safety.driver_version(facts)}, and {problem}.")
+    job.command(commands.build_command(source.name, source.version, action.kernel), job.timeouts.packages)
     built = modules.for_kernel(job.root, action.kernel)
-    if problem := planned.misfit(facts, built) or planned.rejection(facts, built):
+    if problem := safety.misfit(facts, built) or safety.rejection(facts, built):
         raise StepError(f"DKMS reported success, but {problem}.")
     return f"{source.name} {source.version}"
 

@@ -3,16 +3,15 @@
 import contextlib
 from collections.abc import Sequence
 
+from exporter.checks import safety
 from exporter.host import packages
-from exporter.host.facts import Facts, known, maybe
+from exporter.host.facts import known, maybe
 from remediator.errors import StepError
 from remediator.execute import files, survey
 from remediator.execute.job import Job, SkippedError, failure
 from remediator.execute.machine import RUN
 from remediator.plan.actions import Reboot
-from remediator.plan.nvidia import activation
 from remediator.plan.provision import units
-from remediator.plan.runtimes import rancher
 
 _NAME = "nvidia-gpu-remediator-resume.service"
 _UNIT, _WANTED = f"/etc/systemd/system/{_NAME}", f"/etc/systemd/system/multi-user.target.wants/{_NAME}"
@@ -28,21 +27,28 @@ ExecStart={command}
 
 
 def check(job: Job, action: Reboot) -> None:
-    """Everything is asked again, since the plan may be days old by now."""
-    if busy := job.wait(lambda: "a package manager is at work" * packages.is_busy(job.root), job.timeouts.lock):
+    """Ask again whether the reboot is needed and safe, since the plan may be days old by now."""
+
+    def package_manager() -> str:
+        return "a package manager is at work" if packages.is_busy(job.root) else ""
+
+    if busy := job.wait(package_manager, job.timeouts.lock):
         raise StepError(f"The node was not rebooted, since {busy}. Try again when it has ended.")
     report = job.report()
-    assert report.facts is not None
-    if job.run.checks and all(report[name].status == "pass" for name in job.run.checks):
+    facts = report.facts
+    assert facts is not None
+    repaired = [name for name in job.run.checks if name in job.run.proves]
+    all_pass = bool(repaired) and all(report[name].status == "pass" for name in repaired)
+    if all_pass and safety.runs_the_installed_driver(facts):
         raise SkippedError("it is no longer needed")
-    if reason := activation.unbootable(report.facts):
-        raise StepError(f"The node was not rebooted, since it might not come back: {reason}")
-    if reason := _objection(job, action, report.facts):
-        raise StepError(f"The node was not rebooted, since it would come up without a driver: {reason}.")
-    if containerd := maybe(report.facts.containerd):
-        state = survey.runtime_state(job.machine, containerd.distribution, containerd.service.unit)
-        if reason := rancher.skew(containerd.service.unit, state, job.options.kubernetes_version):
-            raise StepError(f"The node was not rebooted: {reason}")
+
+    runtime = None
+    if containerd := maybe(facts.containerd):
+        runtime = survey.runtime_state(job.machine, containerd.distribution, containerd.service.unit)
+    if objections := safety.against_reboot(facts, runtime, job.options.kubernetes_version, nvidia=not action.module):
+        raise StepError(f"The node was not rebooted, since {objections[0]}")
+    if action.module and not survey.is_built(job.root, release := known(facts.next_kernel).release, action.module):
+        raise StepError(f"The node was not rebooted, since kernel {release} has no new {action.module}.")
 
 
 def request(job: Job, action: Reboot) -> None:
@@ -66,13 +72,6 @@ def arm_resume(job: Job, argv: Sequence[str]) -> None:
 def disarm_resume(job: Job) -> None:
     files.remove(job.root, _WANTED)
     files.remove(job.root, _UNIT)
-
-
-def _objection(job: Job, action: Reboot, facts: Facts) -> str:
-    if not action.module:
-        return activation.reboot_objection(facts)
-    release = known(facts.next_kernel).release
-    return "" if survey.is_built(job.root, release, action.module) else f"kernel {release} has no new {action.module}"
 
 
 def _marker(job: Job) -> str:

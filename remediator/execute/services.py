@@ -1,11 +1,11 @@
 """The steps that restart a service, and the rollback of a container runtime that does not come back."""
 
+from exporter.checks import safety
 from exporter.host import services as units
 from remediator.errors import StepError
 from remediator.execute import files, survey, undo
 from remediator.execute.job import Job, SkippedError, failure
 from remediator.plan.actions import Argv, Arm, Restart
-from remediator.plan.runtimes import rancher
 
 _MARGIN = 60
 
@@ -32,7 +32,7 @@ def restart(job: Job, action: Restart) -> str:
             undo.confirm(job)
             raise SkippedError(f"{unit} was stopped on purpose")
         state = survey.runtime_state(job.machine, action.runtime, unit)
-        if reason := rancher.skew(unit, state, job.options.kubernetes_version):
+        if reason := safety.skew(unit, state, job.options.kubernetes_version):
             raise StepError(reason)
         job.remember({unit: "restarting"})
     reversible = bool(action.runtime and job.run.owed)

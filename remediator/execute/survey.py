@@ -5,44 +5,22 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from exporter.host import services, system, vendors
-from exporter.host.facts import Facts, Unknown, attempt, maybe
+from exporter.host import modules, services, system, vendors
+from exporter.host.facts import Facts, RuntimeState, Unknown, attempt, maybe
 from exporter.host.root import MIB, Root
 from remediator.execute import files, holders
 from remediator.execute.journal import Run
 from remediator.execute.machine import Machine
-from remediator.plan.case import OWNED_SPEC, Attempt, RuntimeState, Survey
-from remediator.plan.packages import repositories
-from remediator.plan.provision import labels, units
+from remediator.plan import editable
+from remediator.plan.case import OWNED_SPEC, Attempt, Survey
+from remediator.plan.provision import labels
 
-_FILES = (
-    *(pattern for patterns in repositories.FILES.values() for pattern in patterns),
-    "/etc/apt/preferences.d/nvidia-driver-version",
-    labels.PATH,
-    units.FIRST_BOOT_PATH,
-    units.drop_in("*"),
-    "/etc/default/rke2-*",
-    "/etc/modprobe.d/blacklist-nouveau.conf",
-    "/etc/modules-load.d/ib_umad.conf",
-    "/etc/udev/rules.d/71-nvidia-dev-char.rules",
-    "/var/lib/rancher/*/agent/etc/containerd/*.tmpl",
-    "/var/lib/rancher/*/agent/etc/containerd/config.toml",
-    "/var/lib/rancher/*/agent/etc/containerd/config-v3.toml.d/99-nvidia.toml",
-)
 _PROGRAMS = ("dracut", "update-initramfs", "nvidia-smi")
-_OWN_CERTIFICATES = ("/var/lib/dkms/mok.pub", "/var/lib/shim-signed/mok/MOK.der")
-_ENROLLED = ("/sys/firmware/efi/mok-variables/MokListRT", "/sys/firmware/efi/efivars/MokListRT-*")
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 
 
 def take(machine: Machine, facts: Facts, runs: Sequence[Run]) -> Survey:
     root, containerd = machine.root, maybe(facts.containerd)
-    config = maybe(containerd.config) if containerd else None
-    paths = [path for pattern in _FILES for path in maybe(attempt(partial(root.glob, pattern))) or ()]
-    texts: dict[str, str | Unknown] = {}
-    for path in (*paths, *(config.files if config else ())):
-        if (text := attempt(partial(files.read, root, path))) is not None:
-            texts[path] = text
     binary = root.stat(system.program(root, "nvidia-container-runtime") or "/nonexistent")
     started = containerd.service.started if containerd else None
     probes = {probe.argv[0] for vendor in vendors.VENDORS for probe in vendor.probes}
@@ -50,7 +28,7 @@ def take(machine: Machine, facts: Facts, runs: Sequence[Run]) -> Survey:
     indexes = {release: maybe(attempt(partial(_stack_modules, root, release))) for release in releases}
     return Survey(
         architecture=_architecture(root),
-        files=texts,
+        files=_editable_files(root, facts),
         programs=frozenset(filter(machine.has, {*_PROGRAMS, *probes})),
         modules={release: found for release, found in indexes.items() if found is not None},
         has_nfd=maybe(attempt(lambda: root.exists(labels.DIRECTORY))) is True,
@@ -58,7 +36,7 @@ def take(machine: Machine, facts: Facts, runs: Sequence[Run]) -> Survey:
         if containerd
         else RuntimeState(),
         runtime_was_there=bool(binary and started and binary.st_ctime < started),  # a package brings its own mtime
-        key_enrolled=maybe(attempt(lambda: _key_enrolled(root))) is True,
+        key_enrolled=maybe(attempt(lambda: modules.own_key_is_enrolled(root))) is True,
         owned_spec=owned_spec(root),
         holders=holders.find(root),
         attempts=tuple(_attempts(runs, system.boot_id(root))),
@@ -119,9 +97,14 @@ def _architecture(root: Root) -> str:
     return "aarch64" if arm and not root.exists("/lib64/ld-linux-x86-64.so.2") else "x86_64"
 
 
-def _key_enrolled(root: Root) -> bool:
-    enrolled = b"".join(root.read(path) or b"" for pattern in _ENROLLED for path in root.glob(pattern))
-    return any(certificate in enrolled for certificate in filter(None, map(root.read, _OWN_CERTIFICATES)))
+def _editable_files(root: Root, facts: Facts) -> dict[str, str | Unknown]:
+    paths: list[str] = []
+    for kind in editable.ALL:
+        paths += kind.on_node(facts)
+        for pattern in kind.patterns:
+            paths += maybe(attempt(partial(root.glob, pattern))) or ()
+    texts = {path: attempt(partial(files.read, root, path)) for path in paths}
+    return {path: text for path, text in texts.items() if text is not None}
 
 
 def _attempts(runs: Sequence[Run], boot_id: str) -> Iterator[Attempt]:

@@ -14,6 +14,7 @@ Wanted = tuple[tuple[str, str], ...]  # package names, each with its upstream ve
 BRANCH, VERSION, TOOLKIT = "<branch>", "<version>", "<toolkit>"
 STATE = "/var/lib/nvidia-gpu-remediator"
 UNDO_SCRIPT = f"{STATE}/undo.sh"
+ANY_CONTENT = "any"  # in place of a digest, for a file that an earlier step's package brings
 # The metadata of a field that an action gained after its release. At its default the field is not stored, so that a
 # plan keeps its hash, and with it its approval, across an upgrade.
 ADDED = {"added": True}
@@ -39,7 +40,7 @@ class Execute(Command):
 class Write:
     path: str
     text: str
-    was: str = ""  # the digest of what was planned on, for a file that is someone else's
+    was: str = ""  # the digest of the content that the plan saw; the planner fills it in
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from exporter.checks.report import Report
-from exporter.host.facts import Facts, Flavour, Unknown
+from exporter.host.facts import Facts, Flavour, RuntimeState, Unknown
 from remediator.plan.nvidia.sources import Source
 
 OWNED_SPEC = "/var/run/cdi/nvidia.yaml"
@@ -58,22 +58,13 @@ class Holder:
 
 
 @dataclass(frozen=True)
-class RuntimeState:
-    """What only a running host can tell of the container runtime's service. "" where it could not."""
-
-    state: str = ""  # systemd's ActiveState
-    running: str = ""  # the release of K3s or RKE2 that runs
-    installed: str = ""  # the one that a restart would start
-
-
-@dataclass(frozen=True)
 class Survey:
     architecture: str = "x86_64"
     files: Mapping[str, str | Unknown] = field(default_factory=dict)  # those that a repair may edit, if they exist
     programs: frozenset[str] = frozenset()
     modules: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by kernel: each stack's module file
     has_nfd: bool = False  # Node Feature Discovery has run here
-    runtime: RuntimeState = RuntimeState()
+    runtime: RuntimeState = field(default_factory=RuntimeState)
     runtime_was_there: bool = False  # nvidia-container-runtime was installed before the runtime's service started
     key_enrolled: bool = False  # Secure Boot trusts the key that DKMS signs with
     owned_spec: str = OWNED_SPEC  # what nvidia-cdi-refresh writes

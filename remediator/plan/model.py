@@ -6,29 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from exporter.checks.verdict import Disruption, Verdict
+from exporter.checks.catalogue import REPAIR_KINDS
+from exporter.checks.verdict import DISRUPTIONS, Disruption, Verdict
 from remediator.plan.actions import Action, Command, Download, Remove, stored_fields, stored_name
 
-DISRUPTIONS: tuple[Disruption, ...] = ("none", "runtime_restart", "drain", "reboot")
-
-_REPAIRS: dict[str, tuple[Disruption, str]] = {
-    "cdi": ("none", "Regenerate the CDI spec"),
-    "dev_char_links": ("none", "Create the links in /dev/char"),
-    "toolkit": ("none", "Install or align the container toolkit"),
-    "containerd": ("runtime_restart", "Mend containerd's config and restart it"),
-    "driver_load": ("drain", "Load the driver"),
-    "driver_build": ("none", "Build the kernel module"),
-    "driver_install": ("drain", "Install or reinstall the driver"),
-    "driver_reload": ("drain", "Reload the driver"),
-    "nouveau": ("reboot", "Blacklist nouveau"),
-    "fabric_manager": ("drain", "Install or restart Fabric Manager"),
-    "gpu_reset": ("drain", "Reset a GPU"),
-    "reboot": ("reboot", "Reboot the node"),
-    "quarantine": ("drain", "Keep the node out of service"),
-}
-REPAIRS = {name: words for name, (_, words) in _REPAIRS.items()}
-# Only `install` has the last three, so no policy names them.
-_COSTS: dict[str, Disruption] = {name: cost for name, (cost, _) in _REPAIRS.items()}
+REPAIRS = {name: kind.summary for name, kind in REPAIR_KINDS.items()}
+_COSTS: dict[str, Disruption] = {name: kind.disruption for name, kind in REPAIR_KINDS.items()}
+# Only `install` has these, so no policy names them.
 _COSTS |= {"labels": "none", "probe": "none", "bake": "none"}
 
 

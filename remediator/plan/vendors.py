@@ -8,7 +8,7 @@ from exporter.host import vendors
 from exporter.host.facts import Facts, Pci, PciDevice, known, maybe
 from exporter.host.vendors import ListCommand, Vendor
 from remediator.errors import RefusedError
-from remediator.plan import actions
+from remediator.plan import actions, table
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.nvidia import fresh_driver, sources, stack
@@ -26,7 +26,7 @@ class Recipe:
 
 
 _RECIPES = {
-    "branches": Recipe(stack.steps, stack.bake, lambda _: sources.systems(sources.SOURCES), tunable=True),
+    "branches": Recipe(table.steps, stack.bake, lambda _: sources.systems(sources.SOURCES), tunable=True),
     "stacks": Recipe(stacks.steps, stacks.bake, stacks.systems),
 }
 

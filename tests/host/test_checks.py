@@ -1,4 +1,4 @@
-"""Each check fails on the node that has its fault, passes once that is mended, and drags no other check along."""
+"""Each check fails on the node that has its fault, passes once that is fixed, and drags no other check along."""
 
 import re
 from dataclasses import replace
@@ -108,7 +108,7 @@ def test_a_reboot_is_advised_only_if_the_module_on_disk_fits(node):
     assert node.report()["driver_version_mismatch"].fix == "systemctl reboot"
     node.module(DRIVER)
     report = node.report()
-    assert "a reboot alone would not mend this" in report["driver_version_mismatch"].evidence
+    assert "a reboot alone would not fix this" in report["driver_version_mismatch"].evidence
     assert report["driver_version_mismatch"].fix.startswith("apt-get install --reinstall")
     assert report["next_boot_without_driver"].status == "fail"
 
@@ -117,7 +117,9 @@ def test_no_reboot_is_advised_into_a_kernel_without_a_driver(node):
     node.log("NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.")
     node.install_kernel("6.8.0-52-generic")
     for name in ("gpu_missing", "gpu_needs_reboot"):
-        assert node.report()[name].fix.startswith("Mend next_boot_without_driver before any reboot.")
+        fix = node.report()[name].fix
+        assert fix.startswith("Do not reboot yet")
+        assert "kernel 6.8.0-52-generic has no nvidia module" in fix
 
 
 def test_a_deleted_module_is_rebuilt_with_force(node):

@@ -40,8 +40,12 @@ def test_doctor_says_what_why_and_how(node, capsys):
     assert (
         "FAIL     driver_files_missing: missing: libcuda.so.1\n"
         f"         - libcuda.so.1 points to {LIB}/libcuda.so.{DRIVER}, which is not there\n"
-        f"         Fix: apt-get install --reinstall libnvidia-compute-550-server={DRIVER}-0ubuntu1"
+        "         Fix: nvidia-gpu-remediator apply driver_files_missing\n"
+        "         Or by hand:\n"
+        "           apt-get update\n"
+        "           apt-get install --no-install-recommends --reinstall "
     ) in screen
+    assert f" libnvidia-compute-550-server={DRIVER}-0ubuntu1\n" in screen
     assert screen.count("/etc/containerd/config.toml is not valid TOML") == 1
     assert len(screen.splitlines()) <= 24
 

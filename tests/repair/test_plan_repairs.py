@@ -205,8 +205,16 @@ def test_repairs(node, change, checks, disruption, words):
         (both(faults.off_the_bus, faults.new_kernel), ["gpu_needs_reboot"], ["without a driver", NEXT_KERNEL]),
         (both(faults.off_the_bus, half_upgraded), ["gpu_needs_reboot"], ["without a driver", OLD]),
         (both(faults.off_the_bus, faults.deleted_library), ["gpu_needs_reboot"], ["libcuda.so.1 would be missing"]),
-        (upgraded_past_volta, ["driver_version_mismatch"], ["A reload would", "590.48.01", "580 or older"]),
-        (both(upgraded_past_volta, faults.off_the_bus), ["gpu_needs_reboot"], ["A reboot would", "580 or older"]),
+        (
+            upgraded_past_volta,
+            ["driver_version_mismatch"],
+            ["A reload is needed", "a GPU would be left", "590.48.01", "580 or older"],
+        ),
+        (
+            both(upgraded_past_volta, faults.off_the_bus),
+            ["gpu_needs_reboot"],
+            ["A reboot is needed", "a GPU would be left", "580 or older"],
+        ),
         (both(unfinished_next_kernel, faults.off_the_bus), ["gpu_needs_reboot"], ["might not come", NEXT_KERNEL]),
         (faults.no_driver, ["nouveau_bound"], ["without a driver"]),
         (faults.upgraded_driver, ["cdi_stale"], ["while driver_version_mismatch fails"]),

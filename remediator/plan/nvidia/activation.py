@@ -1,121 +1,129 @@
-"""Getting the driver and the GPUs running again: load, reload, reset or reboot, whichever is the least that works."""
+"""Gets the driver and the GPUs running again by the least that works: a load, a reload, a reset or a reboot."""
 
 from collections.abc import Iterator
 
-from exporter.checks import commands
-from exporter.host import history
-from exporter.host.facts import Facts, known, maybe
+from exporter.checks import catalogue as checks
+from exporter.checks import commands, safety
+from exporter.checks.safety import Cause
+from exporter.host.facts import known, maybe
 from remediator.errors import RefusedError
-from remediator.plan.actions import Load, Quarantine, Reboot
+from remediator.plan.actions import Load, Reboot
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
 from remediator.plan.nvidia import escalation, modules, reload, reset
-from remediator.plan.nvidia.driver import REPLACING, OnDisk
+from remediator.plan.nvidia.driver import OnDisk
 from remediator.plan.nvidia.escalation import Way
 from remediator.plan.nvidia.pause import ANSWER
 from remediator.plan.runtimes import rancher
 
-_GPU_FAULTS = ("gpu_missing", "gpu_needs_reset", "gpu_needs_reboot")
+_LOAD = Load(("modprobe", "--all", "nvidia", "nvidia-uvm"))
 
 
 def choose(case: Case, disk: OnDisk) -> Way:
-    facts = case.facts
-    if case.wants("gpu_missing", "gpu_needs_reboot", "nouveau_bound") or disk.only_next_kernel:
+    if case.wants(checks.GPU_MISSING, checks.GPU_NEEDS_REBOOT, checks.NOUVEAU_BOUND) or disk.only_next_kernel:
         return "reboot"
-    if case.wants("driver_not_loaded") or (disk.fresh and not known(facts.loaded)):
-        return "reboot" if case.fails("nouveau_bound") else "driver_load"
-    if disk.fresh or (case.wants(*REPLACING) and not case.wants("driver_version_mismatch")):
-        return "reboot"
-    if case.wants("gpu_needs_reset"):
-        cannot = "nvidia-smi" not in case.survey.programs and known(facts.owners).driver
-        if cannot or case.wants("driver_version_mismatch"):
+    needs_reset = case.wants(checks.GPU_NEEDS_RESET)
+    if case.wants(checks.DRIVER_NOT_LOADED) or (disk.fresh and not known(case.facts.loaded)):
+        if case.fails(checks.NOUVEAU_BOUND) or (needs_reset and _reset_or_reboot(case) == "reboot"):
             return "reboot"
-        return escalation.unless_tried(case, "gpu_reset")
-    return escalation.unless_tried(case, "driver_reload") if case.wants("driver_version_mismatch") else ""
+        return "driver_load"
+    mismatch = case.wants(checks.DRIVER_VERSION_MISMATCH)
+    if disk.fresh or (case.wants(*checks.WRONG_DRIVER) and not mismatch):
+        return "reboot"
+    if needs_reset and mismatch:  # nvidia-smi, which does the reset, does not work with the old module
+        return "reboot"
+    if needs_reset:
+        return _reset_or_reboot(case)
+    if mismatch:
+        return escalation.unless_tried(case, "driver_reload")
+    return ""
 
 
 def steps(case: Case, way: Way, disk: OnDisk) -> list[Step]:
     if way in ("reboot", "gpu_reset") and not disk.steps:
         refuse_after_a_reboot(case)
-    if way in ("reboot", "driver_reload") and not disk.fresh and not known(case.facts.owners).driver:
-        coming = known(case.facts.next_kernel if way == "reboot" else case.facts.kernel)
-        if reason := modules.unsuitable(case.facts, coming):
-            raise RefusedError(
-                f"A {'reboot' if way == 'reboot' else 'reload'} would leave a GPU without a driver: {reason}. "
-                "`nvidia-gpu-remediator apply driver_unsupported` installs one that fits."
-            )
     if way == "reboot":
         return list(_reboot(case, disk))
-    load = Step("Load the driver", Load(("modprobe", "--all", "nvidia", "nvidia-uvm")))
     if way == "driver_load":
-        return part_of(way, [load, ANSWER])
+        return _load(case, disk)
     if way == "driver_reload":
+        _refuse_unsafe("reload", safety.against_reload(case.facts), _removed_for_a_reload(disk))
         return reload.steps(case)
     if way == "gpu_reset":
         return reset.steps(case)
     return []
 
 
-def quarantine(case: Case) -> list[Step]:
-    verdict = case.report["gpu_needs_replacement"]
-    recorded = {entry.address for entry in known(case.facts.history).quarantined}
-    new = tuple(address for address in verdict.gpus if address not in recorded)
-    if not new:
-        raise RefusedError(
-            f"This node is quarantined: {'; '.join(verdict.evidence)}. {verdict.fix} "
-            "Afterwards, release it with `nvidia-gpu-remediator ack`."
-        )
-    action = Quarantine(history.PATH, new, "a memory row could not be remapped")
-    case.notes.append(verdict.fix)
-    return [Step(f"Quarantine GPU {', '.join(new)}, with its serial number", action, "quarantine")]
-
-
-def reboot_objection(facts: Facts) -> str:
-    """Why the node would come up without a fitting driver; "" if it would not. Asked again just before the reboot."""
-    if known(facts.owners).driver:
-        return ""
-    following, libraries = known(facts.next_kernel), known(facts.libraries)
-    if reason := modules.misfit(facts, following) or modules.rejection(facts, following):
-        return reason
-    if reason := modules.unsuitable(facts, following):
-        return reason
-    if following.module and not following.module.indexed:
-        return f"modprobe would not find the module of kernel {following.release}"
-    return f"{' and '.join(libraries.missing)} would be missing" if libraries.missing else ""
-
-
-def unbootable(facts: Facts) -> str:
-    """A kernel's package gets its initramfs while it is configured, so an unfinished one may not boot at all."""
-    following, packages = maybe(facts.next_kernel), maybe(facts.packages)
-    for package in packages.broken if packages else ():
-        if following and package.name.replace("-unsigned", "") == f"linux-image-{following.release}":
-            return f"{package.name}, which boots next, is {package.state}. Run `dpkg --configure -a`, or remove it."
-    return ""
-
-
 def refuse_after_a_reboot(case: Case) -> None:
+    """Refuse a second reboot for a fault that the first did not clear."""
     for attempt in case.survey.attempts:
-        if "reboot" in attempt.tried and (again := sorted(case.wanted.intersection(attempt.checks))):
-            advice = " Power-cycle the node, then call the hardware's vendor." if again[0] in _GPU_FAULTS else ""
-            raise RefusedError(
-                f"A reboot has already failed to mend {again[0]}: {case.report[again[0]].summary}.{advice} "
-                "`nvidia-gpu-remediator ack` allows another attempt."
-            )
+        again = sorted(case.wanted.intersection(attempt.checks))
+        if "reboot" not in attempt.tried or not again:
+            continue
+        name = again[0]
+        advice = " Power-cycle the node, then call the hardware's vendor." if name in checks.GPU_FAULTS else ""
+        raise RefusedError(
+            f"A reboot has already failed to fix {name}: {case.report[name].summary}.{advice} "
+            "`nvidia-gpu-remediator ack` allows another attempt."
+        )
+
+
+def refuse_unsafe_reboot(case: Case, removed: frozenset[Cause] = frozenset(), *, nvidia: bool = True) -> None:
+    """Refuse a reboot that is unsafe for any cause but those that the plan's earlier steps have `removed`."""
+    objections = safety.against_reboot(case.facts, case.survey.runtime, case.options.kubernetes_version, nvidia=nvidia)
+    _refuse_unsafe("reboot", objections, removed)
+    rancher.note_unknown_release(case)
+
+
+def _reset_or_reboot(case: Case) -> Way:
+    if "nvidia-smi" not in case.survey.programs and known(case.facts.owners).driver:
+        return "reboot"
+    return escalation.unless_tried(case, "gpu_reset")
+
+
+def _load(case: Case, disk: OnDisk) -> list[Step]:
+    log = maybe(case.facts.kernel_log)
+    rejections = [fault for fault in log.other if fault.kind == "module_rejected"] if log else []
+    if rejections and not disk.steps:
+        raise RefusedError(
+            f"The kernel has already rejected a module ({rejections[0].summary}). {commands.SIGN_MODULE} "
+            "Then run `modprobe nvidia`."
+        )
+    load = Step("Load the driver", _LOAD, "driver_load")
+    if case.wants(checks.GPU_NEEDS_RESET):  # loading the driver does not clear an Xid, and the reset needs the driver
+        return [load, *reset.steps(case)]
+    return part_of("driver_load", [load, ANSWER])
 
 
 def _reboot(case: Case, disk: OnDisk) -> Iterator[Step]:
-    facts = case.facts
-    if reason := unbootable(facts):
-        raise RefusedError(f"A reboot is needed, but the node might not come back: {reason}")
-    if not disk.next_boot_mended and not (disk.steps and modules.kernels(case)[1:] == []):
-        mends_libraries = bool(disk.steps) and case.report["next_boot_without_driver"].status == "pass"
-        if not mends_libraries and (reason := reboot_objection(facts)):
-            hint = commands.SIGN_MODULE if "Secure Boot" in reason else "Repair the driver first, or in the same run."
-            raise RefusedError(f"A reboot is needed, but the node would come up without a driver: {reason}. {hint}")
-    rancher.refuse_start(case)
-    if case.fails("nouveau_bound") and case.wants("nouveau_bound", "driver_not_loaded") and not disk.fresh:
+    refuse_unsafe_reboot(case, _removed_for_a_reboot(case, disk))
+    against_nouveau = case.fails(checks.NOUVEAU_BOUND) and case.wants(checks.NOUVEAU_BOUND, checks.DRIVER_NOT_LOADED)
+    if against_nouveau and not disk.fresh:  # a fresh driver's steps include the blacklist
         yield from part_of("nouveau", modules.blacklist_nouveau(case))
-    yield Step("Reboot", Reboot(("systemctl", "reboot")), "reboot")
-    if not known(facts.owners).driver:  # a headless node may load it only when asked
-        load = Load(("modprobe", "--all", "nvidia", "nvidia-uvm"))
-        yield from part_of("reboot", [Step("Load the driver, unless the boot did", load), ANSWER])
+    yield Step("Reboot", Reboot(commands.REBOOT), "reboot")
+    if not known(case.facts.owners).driver:  # a headless node may load the driver only when asked
+        yield from part_of("reboot", [Step("Load the driver, unless the boot did", _LOAD), ANSWER])
+
+
+def _refuse_unsafe(what: str, objections: list[safety.Objection], removed: frozenset[Cause]) -> None:
+    for objection in objections:
+        if objection.cause not in removed:
+            raise RefusedError(f"A {what} is needed, but {objection}")
+
+
+def _removed_for_a_reload(disk: OnDisk) -> frozenset[Cause]:
+    """Return the causes that the steps on disk remove. The executor asks again after those steps have run."""
+    return safety.MODULE_FILE | {Cause.LIBRARIES} if disk.steps else frozenset()
+
+
+def _removed_for_a_reboot(case: Case, disk: OnDisk) -> frozenset[Cause]:
+    if disk.fresh:
+        return safety.MODULE_FILE | {Cause.LIBRARIES, Cause.UNSUITABLE}
+    removed: set[Cause] = set()
+    restores_the_driver = bool(disk.steps) and case.wants(*checks.DRIVER_FAULTS)
+    if restores_the_driver:
+        removed.add(Cause.LIBRARIES)
+    same_kernel_again = maybe(case.facts.next_kernel) == maybe(case.facts.kernel)
+    if disk.next_boot_mended or (restores_the_driver and same_kernel_again):
+        removed |= safety.MODULE_FILE
+    return frozenset(removed)

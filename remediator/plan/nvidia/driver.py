@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from exporter.checks import commands
+from exporter.checks import catalogue as checks
+from exporter.checks import commands, safety
 from exporter.checks.driver import is_installed
 from exporter.host import hardware, versions
 from exporter.host.facts import Kernel, Package, known, maybe
@@ -16,7 +17,6 @@ from remediator.plan.model import Step, part_of
 from remediator.plan.nvidia import fresh_driver, local_driver, modules
 from remediator.plan.packages import Want
 
-REPLACING = ("driver_unsupported", "driver_not_expected")
 _MODULE_PACKAGE = re.compile(r"dkms|kmod|kmp")
 _BRANCH_IN_NAME = re.compile(r"(?<=-)[0-9]{3}(?=-|$)")
 _OLD_MODULE = r"(?!.*container).*nvidia.*"
@@ -32,9 +32,9 @@ class OnDisk:
 
 def on_disk(case: Case) -> OnDisk:
     facts = case.facts
-    now = case.wants("driver_not_loaded", "driver_version_mismatch", "driver_files_missing")
-    replacing = (case.wants(*REPLACING) and not _only_awaits_loading(case)) or local_driver.is_missing(case)
-    if not (now or replacing or case.wants("next_boot_without_driver")):
+    now = case.wants(*checks.DRIVER_FAULTS)
+    replacing = (case.wants(*checks.WRONG_DRIVER) and not _only_awaits_loading(case)) or local_driver.is_missing(case)
+    if not (now or replacing or case.wants(checks.NEXT_BOOT_WITHOUT_DRIVER)):
         return OnDisk()
     if owner := known(facts.owners).driver:
         raise RefusedError(f"The driver belongs to {owner}, and is left alone. Look at that owner's log.")
@@ -47,16 +47,16 @@ def on_disk(case: Case) -> OnDisk:
     running, following = known(facts.kernel), maybe(facts.next_kernel)
     kernels = [running] if now else []
     # A reinstall can take the next kernel's module with it, and a mismatch usually extends to it.
-    if following and (case.wants("next_boot_without_driver") or (now and modules.buildable(facts))):
+    if following and (case.wants(checks.NEXT_BOOT_WITHOUT_DRIVER) or (now and modules.buildable(facts))):
         kernels = list({kernel.release: kernel for kernel in (*kernels, following)}.values())
-    unfit = [kernel for kernel in kernels if modules.misfit(facts, kernel)]
-    if not case.wants("next_boot_without_driver") and running not in unfit:
+    unfit = [kernel for kernel in kernels if safety.misfit(facts, kernel)]
+    if not case.wants(checks.NEXT_BOOT_WITHOUT_DRIVER) and running not in unfit:
         unfit = []
     prebuilt = not modules.buildable(facts) and not _module_packages(case, running)
     if unfit == [running] and prebuilt and _next_kernel_serves(case):
         return OnDisk(part_of("driver_install", _mend(case, [], libraries=now)), only_next_kernel=True)
     for kernel in kernels:
-        if kernel not in unfit and (reason := modules.rejection(facts, kernel)):
+        if kernel not in unfit and (reason := safety.rejection(facts, kernel)):
             raise RefusedError(f"{reason}. {commands.SIGN_MODULE}")
     steps = _mend(case, unfit, libraries=now)
     steps += [
@@ -64,17 +64,17 @@ def on_disk(case: Case) -> OnDisk:
         for kernel in kernels
         if kernel.module and not kernel.module.indexed and kernel not in unfit
     ]
-    repair = "driver_install" if case.wants("driver_files_missing") and known(facts.loaded) else "driver_build"
-    mended = following in unfit or case.wants("next_boot_without_driver")
+    repair = "driver_install" if case.wants(checks.DRIVER_FILES_MISSING) and known(facts.loaded) else "driver_build"
+    mended = following in unfit or case.wants(checks.NEXT_BOOT_WITHOUT_DRIVER)
     return OnDisk(part_of(repair, steps), next_boot_mended=mended)
 
 
 def _only_awaits_loading(case: Case) -> bool:
     """Whether the right driver is installed already, and only the loaded one is wrong."""
     facts, running = case.facts, known(case.facts.kernel)
-    if not known(facts.loaded) or running.module is None or modules.misfit(facts, running):
+    if not known(facts.loaded) or running.module is None or safety.misfit(facts, running):
         return False
-    version, flavour, pci = modules.driver_version(facts), running.module.flavour, known(facts.pci)
+    version, flavour, pci = safety.driver_version(facts), running.module.flavour, known(facts.pci)
     fits = not any(hardware.unmet_need(gpu.device, version, flavour) for gpu in pci.gpus + pci.retired)
     return fits and versions.satisfies(version, facts.expected.driver) and not known(facts.libraries).missing
 
@@ -89,13 +89,13 @@ def _only_remains(case: Case) -> bool:
 def _next_kernel_serves(case: Case) -> bool:
     following = maybe(case.facts.next_kernel)
     return bool(following and following.release != known(case.facts.kernel).release) and (
-        case.report["next_boot_without_driver"].status == "pass"
+        case.report[checks.NEXT_BOOT_WITHOUT_DRIVER].status == "pass"
     )
 
 
 def _mend(case: Case, unfit: list[Kernel], *, libraries: bool) -> list[Step]:
     facts = case.facts
-    version, found = modules.driver_version(facts), known(facts.libraries)
+    version, found = safety.driver_version(facts), known(facts.libraries)
     dkms = modules.buildable(facts)
     damaged: list[Package] = []
     if libraries and (found.missing or any(library.version not in ("", version) for library in found.found)):
@@ -105,7 +105,7 @@ def _mend(case: Case, unfit: list[Kernel], *, libraries: bool) -> list[Step]:
     for kernel in unfit if not dkms else ():
         owners = _module_packages(case, kernel)
         if not owners:
-            raise _no_package(case, modules.misfit(facts, kernel), kernel)
+            raise _no_package(case, safety.misfit(facts, kernel), kernel)
         damaged += [package for package in owners if package not in damaged]
     builds = bool(dkms) or any("dkms" in package.name for package in damaged)
     if unfit and builds:
@@ -128,7 +128,7 @@ def _module_packages(case: Case, kernel: Kernel) -> list[Package]:
     own = [package for package in commands.driver_packages(case.facts) if _MODULE_PACKAGE.search(package.name)]
     if kernel.release != known(case.facts.kernel).release:
         own = [package for package in own if "dkms" in package.name]
-    version = modules.driver_version(case.facts)
+    version = safety.driver_version(case.facts)
     branch = version.partition(".")[0]
     current = kernel.module is None or maybe(kernel.module.version) in (None, version)
     return own or [p for p in present if current and prebuilt.fullmatch(p.name) and f"-{branch}-" in p.name]

@@ -3,22 +3,21 @@
 import re
 from collections.abc import Iterator
 
-from exporter.checks import commands
-from exporter.host import versions
+from exporter.checks import catalogue as checks
+from exporter.checks import commands, safety
+from exporter.host import paths, versions
 from exporter.host.facts import known, maybe
 from remediator.errors import RefusedError
 from remediator.plan import packages
 from remediator.plan.actions import Await, Execute, Restart, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.nvidia import modules, sources
+from remediator.plan.nvidia import sources
 from remediator.plan.packages import Want, repositories
 
 UNIT = "nvidia-fabricmanager.service"
-CHECKS = ("fabric_manager_missing", "fabric_manager_mismatch", "fabric_manager_down", "fabric_not_ready")
 _PACKAGE = r"nvidia-fabric-?manager(-\d+)?(-server)?"
 _RENAMED_IN = 580
-_AUTOLOAD = "/etc/modules-load.d/ib_umad.conf"
 _NVLSM_SYSTEMS = ("debian-12", "debian-13", "rhel-9", "rhel-10")
 _NVLSM_ON_X86 = ("ubuntu-22.04", "ubuntu-24.04")
 
@@ -32,10 +31,10 @@ def nvidia_package(case: Case, branch: int) -> str:
 
 def retrofit(case: Case, *, reloading: bool) -> list[Step]:
     """For the driver that is installed, from the repositories that the host has. None is added."""
-    mismatch = case.wants("fabric_manager_mismatch") or (reloading and case.fails("fabric_manager_mismatch"))
-    if not (mismatch or case.wants("fabric_manager_missing")):
+    mismatch = case.wants(checks.FABRIC_MANAGER_MISMATCH) or (reloading and case.fails(checks.FABRIC_MANAGER_MISMATCH))
+    if not (mismatch or case.wants(checks.FABRIC_MANAGER_MISSING)):
         return []
-    fabric, version = known(case.facts.fabric), modules.driver_version(case.facts)
+    fabric, version = known(case.facts.fabric), safety.driver_version(case.facts)
     assert fabric is not None
     installs: list[Step] = []
     if mismatch or not fabric.binary:
@@ -73,11 +72,11 @@ def nvlink5_packages(case: Case, source: sources.Source) -> list[Step]:
 def start(case: Case, *, installed: bool, driver_started: bool) -> Iterator[Step]:
     """`installed`: earlier steps install it. `driver_started`: they load the driver, reset a GPU or reboot."""
     fabric = maybe(case.facts.fabric)
-    if case.wants("fabric_not_ready"):
+    if case.wants(checks.FABRIC_NOT_READY):
         _refuse_restart(case)
-    if fabric is None or not (installed or (fabric.binary and (driver_started or case.wants(*CHECKS)))):
+    if fabric is None or not (installed or (fabric.binary and (driver_started or case.wants(*checks.FABRIC_FAULTS)))):
         return
-    if installed or case.wants(*CHECKS) or not fabric.service.running:
+    if installed or case.wants(*checks.FABRIC_FAULTS) or not fabric.service.running:
         if fabric.board == "nvlink5":
             yield from _ib_umad(case, load=not fabric.ib_umad or driver_started)
         # A daemon-reload can cut running containers off their GPUs.
@@ -92,8 +91,10 @@ def _refuse_restart(case: Case) -> None:
     fabric = maybe(case.facts.fabric)
     if fabric is None or maybe(case.facts.owners) is None or known(case.facts.owners).driver:
         raise RefusedError("The fabric is not ready, and this host runs no Fabric Manager of its own to restart.")
-    restarted = any("fabric_not_ready" in a.checks and "fabric_manager" in a.tried for a in case.survey.attempts)
-    if restarted and not case.wants(*CHECKS[:3]):
+    restarted = any(checks.FABRIC_NOT_READY in a.checks and "fabric_manager" in a.tried for a in case.survey.attempts)
+    if restarted and not case.wants(
+        checks.FABRIC_MANAGER_MISSING, checks.FABRIC_MANAGER_MISMATCH, checks.FABRIC_MANAGER_DOWN
+    ):
         raise RefusedError(
             "The fabric is still not ready after a restart of Fabric Manager. Read /var/log/fabricmanager.log; "
             "`nvidia-gpu-remediator ack` allows another restart."
@@ -121,8 +122,10 @@ def _nvlink5(case: Case) -> list[Step]:
 
 
 def _ib_umad(case: Case, *, load: bool) -> Iterator[Step]:
-    text = maybe(case.survey.files.get(_AUTOLOAD)) or ""
+    text = maybe(case.survey.files.get(paths.IB_UMAD_AUTOLOAD)) or ""
     if "ib_umad" not in text.split():
-        yield Step("Have ib_umad load at boot", Write(_AUTOLOAD, "\n".join([*text.splitlines(), "ib_umad\n"])))
+        yield Step(
+            "Have ib_umad load at boot", Write(paths.IB_UMAD_AUTOLOAD, "\n".join([*text.splitlines(), "ib_umad\n"]))
+        )
     if load:
         yield Step("Load ib_umad, which Fabric Manager needs", Execute(("modprobe", "ib_umad")))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from exporter.host import hardware, versions
+from exporter.host import hardware, paths, versions
 from exporter.host.facts import PciDevice, known, maybe
 from remediator.errors import RefusedError
 from remediator.plan import packages
@@ -17,7 +17,6 @@ from remediator.plan.packages import Want, managers, repositories
 # What a new driver may push out: the old one's packages, and never the container toolkit's.
 _OLD_DRIVER = r"(?!.*container).*(nvidia|libcuda|libnvcuvid|libnvoptix|libxnvctrl|cuda-drivers).*"
 _BRANCHES = (470, 510, 515, 520, 525, 530, 535, 545, 550, 555, 560, 565, 570, 575, 580, 590, 595)
-_PIN = "/etc/apt/preferences.d/nvidia-driver-version"
 _PINNED = "*nvidia* libcuda* libnvcuvid* libnvoptix* libxnvctrl* cuda-drivers*"
 _STALE_ON_LEAP = ("libnvidia-ml", "libnvidia-cfg")  # the distribution's own, which lag behind the module
 _TRAYS = (0x2941, 0x31A1, 0x31C2, 0x31C3)  # GB200 and GB300
@@ -167,9 +166,9 @@ def _apt_pin(case: Case, choice: _Choice) -> Iterator[Step]:
     if exact or (branch and choice.source.repository == "cuda"):
         version = expected if exact else f"{branch}."
         text = f"Package: {_PINNED}\nPin: version {version}*\nPin-Priority: 1001\n"
-        yield Step(f"Keep the driver at {version.rstrip('.')}", Write(_PIN, text))
-    elif maybe(case.survey.files.get(_PIN)):
-        case.notes.append(f"{_PIN} pins the driver's version. Remove it if the newest is wanted.")
+        yield Step(f"Keep the driver at {version.rstrip('.')}", Write(paths.DRIVER_PIN, text))
+    elif maybe(case.survey.files.get(paths.DRIVER_PIN)):
+        case.notes.append(f"{paths.DRIVER_PIN} pins the driver's version. Remove it if the newest is wanted.")
 
 
 def _dnf_branch(case: Case, choice: _Choice) -> Iterator[Step]:

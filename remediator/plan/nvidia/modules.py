@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from exporter.checks import commands
-from exporter.host import hardware, versions
-from exporter.host.facts import DkmsModule, Facts, Kernel, Unknown, known, maybe
+from exporter.checks import commands, safety
+from exporter.host import paths
+from exporter.host.facts import DkmsModule, Facts, Kernel, known, maybe
 from remediator.errors import RefusedError
 from remediator.plan import packages
 from remediator.plan.actions import Build, Execute, Write
@@ -13,54 +13,7 @@ from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.packages import Want
 
-_BLACKLIST = "/etc/modprobe.d/blacklist-nouveau.conf"
 _IMAGE_META = re.compile(r"linux-image-(?!extra|unsigned|signed)([a-z].*)")
-
-
-def driver_version(facts: Facts) -> str:
-    """The version to keep: the libraries', or what is left to tell it."""
-    libraries, loaded = known(facts.libraries), maybe(facts.loaded)
-    candidates = (
-        [library.version for library in libraries.found],
-        [library.version for library in libraries.dangling],
-        [package.version for package in commands.driver_packages(facts)],
-        [loaded.version if loaded else ""],
-    )
-    return next((max(found, key=versions.sort_key) for found in candidates if any(found)), "")
-
-
-def misfit(facts: Facts, kernel: Kernel) -> str:
-    """Why the kernel's module file is not the one to load; "" if it is."""
-    module, wanted = kernel.module, driver_version(facts)
-    if module is None:
-        return f"kernel {kernel.release} has no nvidia module"
-    if isinstance(module.version, Unknown):
-        return module.version.reason
-    if wanted and module.version != wanted:
-        return f"the module of kernel {kernel.release} is {module.version}, but the libraries are {wanted}"
-    # RHEL and SUSE keep a stable kernel ABI, and share one module between kernels.
-    if module.built_for not in ("", kernel.release) and known(facts.system).family == "debian":
-        return f"the module of kernel {kernel.release} was built for {module.built_for}"
-    return ""
-
-
-def rejection(facts: Facts, kernel: Kernel) -> str:
-    module = kernel.module
-    if module is None or module.signature == "present" or not known(facts.signatures_enforced):
-        return ""
-    cause = "is not signed" if module.signature == "none" else "is signed with a key that is not enrolled"
-    return f"Secure Boot is on, and {module.path} {cause}"
-
-
-def unsuitable(facts: Facts, kernel: Kernel) -> str:
-    """Why the installed driver would cost a GPU. One that the loaded driver cannot drive either is no loss."""
-    version, loaded = driver_version(facts), maybe(facts.loaded)
-    flavour = kernel.module.flavour if kernel.module else ""
-    for gpu in known(facts.pci).gpus if version else ():
-        need = hardware.unmet_need(gpu.device, version, flavour)
-        if need and not (loaded and hardware.unmet_need(gpu.device, loaded.version, loaded.flavour)):
-            return f"the installed driver is {f'{version} {flavour}'.strip()}, but GPU {gpu.address} {need}"
-    return ""
 
 
 def refuse_unsigned(case: Case) -> None:
@@ -80,7 +33,7 @@ def kernels(case: Case) -> list[Kernel]:
 
 
 def buildable(facts: Facts) -> DkmsModule | None:
-    wanted = driver_version(facts)
+    wanted = safety.driver_version(facts)
     return next((dkms for dkms in maybe(facts.dkms) or () if dkms.has_source and dkms.version == wanted), None)
 
 
@@ -102,21 +55,16 @@ def build_tools(case: Case, kernels: list[Kernel]) -> list[Want]:
     return [*needed, *(Want(name) for name in ("dkms", *metas) if name not in present)]
 
 
-def build_command(name: str, version: str, release: str) -> tuple[str, ...]:
-    """Without --force, DKMS skips a module that it believes to be installed."""
-    return ("dkms", "install", "--force", f"{name}/{version}", "-k", release)
-
-
 def build(kernel: Kernel, name: str, version: str) -> Step:
-    action = Build(build_command(name, version, kernel.release), kernel.release)
+    action = Build(commands.build_command(name, version, kernel.release), kernel.release)
     return Step(f"Build the module for kernel {kernel.release}, unless it has one that fits", action)
 
 
 def blacklist_nouveau(case: Case) -> Iterator[Step]:
-    text = maybe(case.survey.files.get(_BLACKLIST)) or ""
+    text = maybe(case.survey.files.get(paths.NOUVEAU_BLACKLIST)) or ""
     missing = [line for line in ("blacklist nouveau", "options nouveau modeset=0") if line not in text.splitlines()]
     if missing:
-        yield Step("Blacklist nouveau", Write(_BLACKLIST, "\n".join([*text.splitlines(), *missing, ""])))
+        yield Step("Blacklist nouveau", Write(paths.NOUVEAU_BLACKLIST, "\n".join([*text.splitlines(), *missing, ""])))
     dracut = "dracut" in case.survey.programs and "update-initramfs" not in case.survey.programs
     command: tuple[str, ...] = ("dracut", "--force", "--regenerate-all")
     if known(case.facts.system).family == "debian" and not dracut:

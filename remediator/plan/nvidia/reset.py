@@ -1,5 +1,6 @@
 """The steps that reset the GPUs that need it."""
 
+from exporter.checks import catalogue as checks
 from exporter.host import kernel
 from exporter.host.facts import known, maybe
 from remediator.plan.actions import Mark, Reset
@@ -20,7 +21,7 @@ def steps(case: Case) -> list[Step]:
 
 def _to_reset(case: Case) -> tuple[tuple[str, ...], bool]:
     """Before Ampere, NVLink peers reset together; on Ampere's NVSwitch boards too, once Fabric Manager is stopped."""
-    gpus, named = known(case.facts.pci).gpus, case.report["gpu_needs_reset"].gpus
+    gpus, named = known(case.facts.pci).gpus, case.report[checks.GPU_NEEDS_RESET].gpus
     limit = _FIRST_HOPPER if maybe(case.facts.fabric) else _FIRST_AMPERE
     linked = len(gpus) > 1 and any(gpu.device < limit for gpu in gpus if gpu.address in named)
     return (tuple(gpu.address for gpu in gpus), True) if linked or not named else (named, False)

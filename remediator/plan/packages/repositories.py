@@ -4,27 +4,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from exporter.host import paths
 from exporter.host.facts import known, maybe
 from remediator.errors import RefusedError
 from remediator.plan import packages
-from remediator.plan.actions import STATE, Download, Install, Manage, Write, digest
+from remediator.plan.actions import ANY_CONTENT, STATE, Download, Install, Manage, Write, digest
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.nvidia.sources import Repository
 from remediator.plan.packages import apt_sources, managers
 
-FILES = {
-    "apt": ("/etc/apt/sources.list", "/etc/apt/sources.list.d/*.list", "/etc/apt/sources.list.d/*.sources"),
-    "dnf": ("/etc/yum.repos.d/*.repo",),
-    "zypper": ("/etc/zypp/repos.d/*.repo",),
-}
+FILES = {"apt": paths.APT_SOURCES, "dnf": paths.DNF_SOURCES, "zypper": paths.ZYPPER_SOURCES}
 _CUDA = "https://developer.download.nvidia.com/compute/cuda/repos"
 _TOOLKIT = "https://nvidia.github.io/libnvidia-container"
 _LEAP = "https://download.nvidia.com/opensuse/leap"
 _EPEL = "https://dl.fedoraproject.org/pub/epel"
 _DIRECTORIES = {"apt": "/etc/apt/sources.list.d/", "dnf": "/etc/yum.repos.d/", "zypper": "/etc/zypp/repos.d/"}
-# It sorts before the pin that cuda-keyring brings, and apt takes the first rule that matches.
-_NVLSM_PIN = "/etc/apt/preferences.d/00-nvidia-cuda-nvlsm-only"
 _NVLSM_ONLY = """\
 # The driver comes from Ubuntu's archive. Only nvlsm may come from NVIDIA's CUDA repository.
 Package: nvlsm
@@ -58,7 +53,7 @@ def has_cuda(case: Case) -> bool:
 
 def cuda_for_nvlsm(case: Case) -> list[Step]:
     steps = list(_cuda(case))
-    pin = Step("Let nothing but nvlsm come from NVIDIA's CUDA repository", Write(_NVLSM_PIN, _NVLSM_ONLY))
+    pin = Step("Let nothing but nvlsm come from NVIDIA's CUDA repository", Write(paths.NVLSM_PIN, _NVLSM_ONLY))
     return [pin, *steps] if steps else []
 
 
@@ -107,7 +102,7 @@ def _cuda(case: Case) -> Iterator[Step]:
     yield Step("Add NVIDIA's CUDA repository", Install(command, tool.name, (("cuda-keyring", ""),)))
     if (mirror := _mirrored(case, f"{url}/")) != f"{url}/":
         line = f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {mirror} /\n"
-        yield Step("Point it at your mirror", Write(listing, line))
+        yield Step("Point it at your mirror", Write(listing, line, ANY_CONTENT))
     yield _tried(case, "cuda", listing)
 
 

@@ -3,22 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from exporter.checks import catalogue as checks
+from exporter.checks import commands
 from exporter.checks.report import evaluate
 from exporter.host import hardware, vendors
 from exporter.host.fabric import PACKAGE as FABRIC_MANAGER
-from exporter.host.facts import Fabric, Facts, History, Pci, PciDevice, Service, known, maybe
+from exporter.host.facts import Fabric, Facts, History, Pci, PciDevice, RuntimeState, Service, known, maybe
 from exporter.host.vendors import Vendor
 from remediator.errors import RefusedError
 from remediator.plan import actions
 from remediator.plan.actions import STATE, Write
-from remediator.plan.case import Case, RepairOptions, RuntimeState, Survey
+from remediator.plan.case import Case, RepairOptions, Survey
 from remediator.plan.model import Step
 from remediator.plan.nvidia import fabric
 from remediator.plan.provision import units
-from remediator.plan.runtimes import containerd
+from remediator.plan.runtimes import table as runtimes
 
 # What a running system alone can show or mend.
-_NOT_ON_DISK = ("cdi_stale", "dev_char_links_missing", "containerd_restart_pending", "packages_broken")
+_NOT_ON_DISK = (
+    checks.CDI_STALE,
+    checks.DEV_CHAR_LINKS_MISSING,
+    checks.CONTAINERD_RESTART_PENDING,
+    checks.PACKAGES_BROKEN,
+)
 _KUBELETS = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
 _SERVICE = """\
 [Unit]
@@ -87,7 +94,7 @@ def handler(case: Case) -> list[Step]:
         return []
     if found and found.distribution == "containerd":
         runtime = found.distribution
-    return list(containerd.steps(replace(case, wishes=replace(case.options, runtime=runtime), notes=[])))
+    return runtimes.steps(replace(case, wishes=replace(case.options, runtime=runtime), notes=[]))
 
 
 def gate(case: Case) -> Iterator[Step]:
@@ -120,7 +127,7 @@ def _without_refresh_unit(step: Step) -> Step:
     if not isinstance(step.action, actions.Generate):
         return step
     spec = step.action.spec
-    generate = actions.Execute(("nvidia-ctk", "cdi", "generate", f"--output={spec}"), 300)
+    generate = actions.Execute(commands.generate_cdi(spec), 300)
     return replace(step, summary=f"Generate the CDI spec {spec}", action=generate)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from exporter.checks import catalogue as checks
 from exporter.checks.driver import is_driven
 from exporter.host import vendors, versions
 from exporter.host.facts import Kernel, PciDevice, known
@@ -13,7 +14,6 @@ from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
 from remediator.plan.nvidia import activation, modules, sources
 from remediator.plan.packages import Want, repositories
-from remediator.plan.runtimes import rancher
 
 _ARCHITECTURE = "x86_64"
 
@@ -25,7 +25,7 @@ def systems(vendor: Vendor) -> list[str]:
 def steps(case: Case) -> list[Step]:
     """A driver that has taken its GPUs is left alone, even the kernel's own."""
     pci = known(case.facts.pci)
-    if not pci.unwatched or not (case.installing or case.wants("driver_not_loaded")):
+    if not pci.unwatched or not (case.installing or case.wants(checks.DRIVER_NOT_LOADED)):
         return []
     vendor, idle = vendors.of(pci.unwatched[0]), [gpu for gpu in pci.unwatched if not is_driven(pci, gpu)]
     stack = _one_stack(vendor, idle or list(pci.unwatched), strict=bool(idle))
@@ -44,7 +44,7 @@ def steps(case: Case) -> list[Step]:
     # The kernel's own module came first, and may be driving the console.
     if not disk:
         activation.refuse_after_a_reboot(case)
-    rancher.refuse_start(case)
+    activation.refuse_unsafe_reboot(case, nvidia=False)
     reboot = Step(f"Reboot into the new {stack.module}", Reboot(("systemctl", "reboot"), stack.module), "reboot")
     return [*disk, reboot, load]
 

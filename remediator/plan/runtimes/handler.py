@@ -2,13 +2,26 @@
 
 from typing import Any
 
+from exporter.checks import catalogue as checks
+from exporter.host.facts import Containerd, maybe
 from exporter.host.toml import table
 from remediator.errors import RefusedError
+from remediator.plan.case import Case
 from remediator.plan.runtimes.toml_edit import Table, set_keys
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
 _RUNC_V2 = "io.containerd.runc.v2"
 PLUGINS = ("cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")  # of config version 1, 2, and later
+
+
+def is_wanted(case: Case, containerd: Containerd) -> bool:
+    """Return whether to add or correct the handler.
+
+    A node can do without it where containerd reads CDI specs. There, only naming the runtime insists on it.
+    """
+    config = maybe(containerd.config)
+    insisted = case.options.runtime == containerd.distribution and config is not None and not config.handler
+    return insisted or case.wants(checks.CONTAINERD_RUNTIME_MISSING)
 
 
 def plugin(version: int) -> str:
@@ -21,7 +34,8 @@ def tables(
     """A new handler starts as a copy of runc's. One that is there keeps all that is not wrong with it."""
     home = ("plugins", plugin(version), "containerd", "runtimes")
     runtimes = table(document, *home)
-    own, model = table(runtimes, "nvidia"), {} if "nvidia" in runtimes else table(runtimes, "runc")
+    own = table(runtimes, "nvidia")
+    model = {} if "nvidia" in runtimes else table(runtimes, "runc")
     settings, options = _plain(model), _plain(table(model, "options"))
     settings["runtime_type"] = own.get("runtime_type") or _RUNC_V2
     options = {name: value for name, value in options.items() if name.lower() not in ("binaryname", "systemdcgroup")}

@@ -3,18 +3,22 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from typing import Any
 
+from exporter.checks import catalogue as checks
+from exporter.checks import safety
 from exporter.checks.containerd import harmful_template
 from exporter.host.facts import Containerd, known, maybe
 from remediator.errors import RefusedError
-from remediator.plan.actions import Remove, Write, digest
-from remediator.plan.case import Case, RuntimeState
+from remediator.plan.actions import Remove, Restart, Write, digest
+from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.runtimes import handler, toml_edit
+from remediator.plan.runtimes import handler, restart, toml_edit
 
 _PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PATH_LINE = re.compile(r"""\s*PATH=["']?(.*?)["']?\s*""")
-_RELEASE = re.compile(r"v?(\d+)\.(\d+)\.(\d+)(?:-[\w.-]+)?(?:\+(?:rke2r|k3s)(\d+))?")
+_DROP_IN_IMPORT = re.compile(r"^\s*imports\s*=[^\]]*config-v3\.toml\.d/\*\.toml", re.M)
+_MAY_RENDER_THE_HANDLER = re.compile(r'template "base"|ExtraRuntimes|nvidia')
 # Repeating a table that the base has stops containerd, so ours stands only where the runtime was not detected.
 _TEMPLATE = """\
 {{ template "base" . }}
@@ -24,16 +28,31 @@ _TEMPLATE = """\
 """
 
 
+def configure(case: Case) -> Iterator[Step]:
+    containerd = known(case.facts.containerd)
+    assert containerd is not None
+    needs_handler = handler.is_wanted(case, containerd)
+    if not needs_handler and not case.wants(*checks.CONTAINERD_FAULTS):
+        return
+    if lacks_only_the_program(case, containerd):
+        return
+    refuse_start(case)
+    yield from remove_bare_template(case, containerd)
+    changes = list(edits(case, containerd)) if needs_handler or is_bare(containerd) else []
+    unit = containerd.service.unit
+    yield from restart.with_edits(case, changes, Restart(restart.command(unit), unit, containerd.distribution), "it")
+
+
 def is_bare(containerd: Containerd) -> bool:
     templates = known(containerd.templates)
     return bool(templates and templates[0].kind == "bare") or maybe(containerd.rendered_bare) is True
 
 
 def lacks_only_the_program(case: Case, containerd: Containerd) -> bool:
-    """The toolkit's install then mends it, since containerd looks for the program at each container's start."""
+    """Return whether installing the toolkit is enough: containerd looks for the program at each container's start."""
     config = maybe(containerd.config)
     found = config.handler if config else None
-    if not config or not found or case.wants("containerd_template_bare", "containerd_restart_pending"):
+    if not config or not found or case.wants(checks.CONTAINERD_TEMPLATE_BARE, checks.CONTAINERD_RESTART_PENDING):
         return False
     sound = bool(found.runtime_type) and config.systemd_cgroup in (None, found.systemd_cgroup) and not config.refused
     comes_back = found.binary == handler.RUNTIME and not known(case.facts.toolkit).runtime
@@ -50,40 +69,20 @@ def remove_bare_template(case: Case, containerd: Containerd) -> Iterator[Step]:
 
 
 def edits(case: Case, containerd: Containerd) -> Iterator[Step]:
-    """Often none: the restart alone finds a runtime that was installed after the last start."""
+    """Yield the edits that give the next start its handler. Often the restart alone finds a new toolkit."""
+    path_steps: list[Step] = []
     # The GPU Operator's runtime is found without the PATH.
-    ours = known(case.facts.toolkit).runtime or case.wants("toolkit_missing")
-    path_steps = (
-        list(_runtime_path(case, containerd.service.unit)) if containerd.distribution == "rke2" and ours else []
-    )
+    our_toolkit = known(case.facts.toolkit).runtime or case.wants(checks.TOOLKIT_MISSING)
+    if containerd.distribution == "rke2" and our_toolkit:
+        path_steps = list(_runtime_path(case, containerd.service.unit))
     yield from path_steps
     if is_bare(containerd):
         return
-    config, directory = known(containerd.config), posixpath.dirname(containerd.config_path)
-    binary = known(case.facts.toolkit).runtime or handler.RUNTIME
-    tables = handler.tables({}, config.version, binary, systemd_cgroup=config.systemd_cgroup)
-    rendered = known(case.survey.files.get(containerd.config_path)) or ""
-    # Before config version 3, an import would replace the whole CRI section.
-    if config.version >= 3 and re.search(r"^\s*imports\s*=[^\]]*config-v3\.toml\.d/\*\.toml", rendered, re.M):
-        path = f"{directory}/config-v3.toml.d/99-nvidia.toml"
-        old = known(case.survey.files.get(path))
-        if (text := handler.edited(path, old or f"version = {config.version}\n", tables)) != old:
-            yield Step(f"Add the nvidia handler in the drop-in {path}", Write(path, text, digest(old)))
-        return
-    templates = known(containerd.templates)
-    detection_failed = case.survey.runtime_was_there and not path_steps and not maybe(containerd.changed)
-    own = known(case.survey.files.get(templates[0].path)) or "" if templates else ""
-    if templates and (detection_failed or not re.search(r'template "base"|ExtraRuntimes|nvidia', own)):
-        raise RefusedError(
-            f"containerd has no usable nvidia handler, and its config comes from someone's own template, "
-            f"{templates[0].path}. Add the handler there by hand."
-        )
-    if detection_failed and config.handler:
-        raise RefusedError(f"{containerd.distribution} writes an nvidia handler that does not work. Upgrade it.")
-    if detection_failed:
-        path = f"{directory}/{'config-v3' if config.version >= 3 else 'config'}.toml.tmpl"
-        write = Write(path, _TEMPLATE % toml_edit.set_keys("", tables), digest(None))
-        yield Step(f"Add the nvidia handler in a template that extends the base, {path}", write)
+    if _imports_drop_ins(case, containerd):
+        yield from _drop_in(case, containerd)
+    else:
+        detection_failed = case.survey.runtime_was_there and not path_steps and not maybe(containerd.changed)
+        yield from _template(case, containerd, detection_failed=detection_failed)
 
 
 def before_first_start(case: Case) -> Iterator[Step]:
@@ -95,38 +94,60 @@ def before_first_start(case: Case) -> Iterator[Step]:
 
 
 def refuse_start(case: Case) -> None:
-    """Before a restart or a reboot: what the service would come up with."""
-    containerd = maybe(case.facts.containerd)
+    """Refuse a restart after which K3s or RKE2 would not run pods."""
+    for objection in safety.against_runtime_restart(case.facts, case.survey.runtime, case.options.kubernetes_version):
+        raise RefusedError(f"{objection.reason.removesuffix('.')}. {objection.advice}".strip())
+    note_unknown_release(case)
+
+
+def note_unknown_release(case: Case) -> None:
+    """Tell the reader if a restart or a reboot could move K3s or RKE2 to another release unnoticed."""
+    containerd, state = maybe(case.facts.containerd), case.survey.runtime
     if containerd is None or containerd.distribution == "containerd":
         return
-    if verdict := harmful_template(containerd):
-        raise RefusedError(f"{verdict.summary}. The template is someone's own. {verdict.fix}")
-    state = case.survey.runtime
-    if reason := skew(containerd.service.unit, state, case.options.kubernetes_version):
-        raise RefusedError(reason)
     note = f"The release that {containerd.service.unit} runs could not be compared with the one that it would start."
     if state.state == "active" and not (state.running and state.installed) and note not in case.notes:
         case.notes.append(note)
 
 
-def skew(unit: str, state: RuntimeState, pinned: str) -> str:
-    """Why the service must not be started again on the binary that is installed; "" if it may."""
-    running, installed = _numbers(state.running), _numbers(state.installed)
-    if not running or not installed:
-        return ""
-    start = f"{unit} runs {state.running}, but a restart or a reboot would start {state.installed}"
-    if installed < running:
-        return f"{start}: a downgrade, which Kubernetes does not allow. Install {state.running} again."
-    if installed[:2] > (running[0], running[1] + 1):
-        return f"{start}, which skips a minor version. Install a v{running[0]}.{running[1] + 1} release first."
-    if installed[:2] != running[:2] and _numbers(pinned) != installed:
-        return f"{start}, a new minor version. If that upgrade is meant, pass --kubernetes-version={state.installed}."
-    return ""
+def _imports_drop_ins(case: Case, containerd: Containerd) -> bool:
+    """Before config version 3, an import would replace the whole CRI section, so a drop-in is of no use there."""
+    rendered = known(case.survey.files.get(containerd.config_path)) or ""
+    return known(containerd.config).version >= 3 and bool(_DROP_IN_IMPORT.search(rendered))
 
 
-def _numbers(release: str) -> tuple[int, ...]:
-    match = _RELEASE.fullmatch(release)
-    return tuple(int(number or 0) for number in match.groups()) if match else ()
+def _handler_tables(case: Case, containerd: Containerd) -> dict[toml_edit.Table, dict[str, Any]]:
+    config, binary = known(containerd.config), known(case.facts.toolkit).runtime or handler.RUNTIME
+    return handler.tables({}, config.version, binary, systemd_cgroup=config.systemd_cgroup)
+
+
+def _drop_in(case: Case, containerd: Containerd) -> Iterator[Step]:
+    path = f"{posixpath.dirname(containerd.config_path)}/config-v3.toml.d/99-nvidia.toml"
+    old = known(case.survey.files.get(path))
+    text = old or f"version = {known(containerd.config).version}\n"
+    text = handler.edited(path, text, _handler_tables(case, containerd))
+    if text != old:
+        yield Step(f"Add the nvidia handler in the drop-in {path}", Write(path, text, digest(old)))
+
+
+def _template(case: Case, containerd: Containerd, *, detection_failed: bool) -> Iterator[Step]:
+    """`detection_failed` means that the service started with the toolkit in place, and still did not find it."""
+    config = known(containerd.config)
+    if templates := known(containerd.templates):
+        text = known(case.survey.files.get(templates[0].path)) or ""
+        if detection_failed or not _MAY_RENDER_THE_HANDLER.search(text):
+            raise RefusedError(
+                f"containerd has no usable nvidia handler, and its config comes from someone's own template, "
+                f"{templates[0].path}. Add the handler there by hand."
+            )
+    if not detection_failed:
+        return
+    if config.handler:
+        raise RefusedError(f"{containerd.distribution} writes an nvidia handler that does not work. Upgrade it.")
+    name = "config-v3.toml.tmpl" if config.version >= 3 else "config.toml.tmpl"
+    path = f"{posixpath.dirname(containerd.config_path)}/{name}"
+    write = Write(path, _TEMPLATE % toml_edit.set_keys("", _handler_tables(case, containerd)), digest(None))
+    yield Step(f"Add the nvidia handler in a template that extends the base, {path}", write)
 
 
 def _runtime_path(case: Case, unit: str) -> Iterator[Step]:

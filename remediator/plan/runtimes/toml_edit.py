@@ -1,69 +1,87 @@
-"""Setting keys in a TOML file while every other byte stays. The result is parsed, to prove that it did."""
+"""Sets keys in a TOML file, and keeps its comments, layout and line ends."""
 
-import copy
-import json
-import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
+
+import tomlkit
+from tomlkit import items
+from tomlkit.exceptions import TOMLKitError
 
 Table = tuple[str, ...]
 
-_HEADER = re.compile(r"^[ \t]*(\[.*\])[ \t]*(#.*)?\r?$", re.M)
-_VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s#]+)"""
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 def set_keys(text: str, tables: Mapping[Table, Mapping[str, Any]]) -> str:
-    """Raises ValueError if the file's layout (an inline table, say) does not allow such an edit."""
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    text = text.removeprefix(mark)
-    expected = copy.deepcopy(tomllib.loads(text))
-    for table, values in tables.items():
-        target = expected
-        for key in table:
-            target = target.setdefault(key, {})
-            if not isinstance(target, dict):
-                raise ValueError(f"{key} is not a table")
-        for name, value in values.items():
-            name = next((key for key in target if key.lower() == name.lower()), name)  # as containerd reads them
-            if name not in target or target[name] != value:
-                text = _set(text, table, name, value)
-                target[name] = value
+    """Return the edited text. Raises ValueError if the file's layout does not allow the edit.
+
+    tomlkit makes the edit. The result is then read with Python's own parser, to prove that no other setting changed.
+    """
+    mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+    newline = "\r\n" if 0 < text.count("\n") == text.count("\r\n") else "\n"
+    text = text.removeprefix(mark).replace(newline, "\n")
+    expected = tomllib.loads(text)
+    for path, values in tables.items():
+        _update(expected, path, values)
+        try:
+            text = _edited(text, path, values)
+        except TOMLKitError:
+            raise ValueError("tomlkit cannot edit this layout") from None
     if tomllib.loads(text) != expected:
         raise ValueError("the edit would change another setting")
-    return mark + text
+    return mark + text.replace("\n", newline)
 
 
-def _set(text: str, table: Table, name: str, value: Any) -> str:
-    newline = "\r\n" if "\r\n" in text else "\n"
-    line = f"{_key(name)} = {json.dumps(value, ensure_ascii=False)}"
-    headers = [(match, path) for match in _HEADER.finditer(text) if (path := _path(match[1]))]
-    for position, (header, path) in enumerate(headers):
-        if path != table:
-            continue
-        end = headers[position + 1][0].start() if position + 1 < len(headers) else len(text)
-        assignment = rf"""^([ \t]*["']?{re.escape(name)}["']?[ \t]*=[ \t]*){_VALUE}"""
-        if old := re.compile(assignment, re.M).search(text, header.end(), end):
-            return text[: old.end(1)] + line.partition(" = ")[2] + text[old.end() :]
-        settings = list(re.compile(r"^([ \t]*)[^\s#][^\r\n]*", re.M).finditer(text, header.start(), end))
-        last = settings[-1]
-        indent = settings[1][1] if len(settings) > 1 else f"{last[1]}  "
-        return f"{text[: last.end()]}{newline}{indent}{line}{text[last.end() :]}"
-    gap = "" if not text else newline if text.endswith("\n") else newline * 2
-    return f"{text}{gap}[{'.'.join(map(_key, table))}]{newline}  {line}{newline}"
+def _edited(text: str, path: Table, values: Mapping[str, Any]) -> str:
+    document = tomlkit.parse(text)
+    if _find(document, path) is not None:
+        _update(document, path, values)
+        return document.as_string()
+    # A new table goes at the end, where it cannot come between a comment and the table that the comment is about.
+    addition = tomlkit.document()
+    _update(addition, path, values)
+    if not text:
+        return addition.as_string()
+    return text.removesuffix("\n") + "\n\n" + addition.as_string()
 
 
-def _path(header: str) -> Table:
-    try:
-        document: Any = tomllib.loads(header)
-    except ValueError:  # a line of an array
-        return ()
-    path = []
-    while isinstance(document, dict) and document:
-        ((key, document),) = document.items()
-        path.append(key)
-    return tuple(path)
+def _find(document: Mapping[str, Any], path: Table) -> Any:
+    found: Any = document
+    for key in path:
+        if key not in found:
+            return None
+        found = found[key]
+    return found
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[\w-]+", name, re.A) else json.dumps(name)
+def _update(document: MutableMapping[str, Any], path: Table, values: Mapping[str, Any]) -> None:
+    table = document
+    for key in path:
+        if key not in table:
+            table[key] = {}
+        table = table[key]
+        if not isinstance(table, MutableMapping):
+            raise ValueError(f"{key} is not a table")
+    for name, value in values.items():
+        spelling = next((key for key in table if key.lower() == name.lower()), None)  # containerd ignores case
+        if spelling is None:
+            _add(table, name, value)
+        elif table[spelling] != value:
+            table[spelling] = value
+
+
+def _add(table: MutableMapping[str, Any], name: str, value: Any) -> None:
+    """Add a key after the table's last one. tomlkit would put it after the comments that introduce the next table."""
+    if not isinstance(table, items.Table):
+        table[name] = value
+        return
+    body, trailing = table.value.body, []
+    while body and isinstance(body[-1][1], items.Whitespace | items.Comment):
+        trailing.append(body.pop())
+    indents = [item.trivia.indent for key, item in body if key and not isinstance(item, items.Table | items.AoT)]
+    added = tomlkit.item(value)
+    table[name] = added
+    if indents:
+        added.trivia.indent = indents[-1]
+    body.extend(reversed(trailing))

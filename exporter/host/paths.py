@@ -1,0 +1,58 @@
+"""The files on a host that repairs edit. The catalogue lists them by check, and the planners write to them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from exporter.host.facts import Facts, maybe
+
+NOUVEAU_BLACKLIST = "/etc/modprobe.d/blacklist-nouveau.conf"
+IB_UMAD_AUTOLOAD = "/etc/modules-load.d/ib_umad.conf"
+DEV_CHAR_RULE = "/etc/udev/rules.d/71-nvidia-dev-char.rules"
+DRIVER_PIN = "/etc/apt/preferences.d/nvidia-driver-version"
+# It sorts before the pin that cuda-keyring brings, and apt takes the first rule that matches.
+NVLSM_PIN = "/etc/apt/preferences.d/00-nvidia-cuda-nvlsm-only"
+APT_SOURCES = ("/etc/apt/sources.list", "/etc/apt/sources.list.d/*.list", "/etc/apt/sources.list.d/*.sources")
+DNF_SOURCES = ("/etc/yum.repos.d/*.repo",)
+ZYPPER_SOURCES = ("/etc/zypp/repos.d/*.repo",)
+REPOSITORY_KEYS = ("/usr/share/keyrings/*-keyring.gpg", "/etc/pki/rpm-gpg/RPM-GPG-KEY-*.asc")
+
+
+@dataclass(frozen=True)
+class Files:
+    """A kind of file, given by glob patterns, or by a function where only the node can tell the paths."""
+
+    title: str
+    patterns: tuple[str, ...] = ()
+    on_node: Callable[[Facts], Iterable[str]] = lambda facts: ()
+
+
+def _cdi_specs(facts: Facts) -> list[str]:
+    cdi = maybe(facts.cdi)
+    return [spec.path for spec in cdi.specs] if cdi else []
+
+
+def _containerd_config(facts: Facts) -> list[str]:
+    containerd = maybe(facts.containerd)
+    if containerd is None:
+        return []
+    config = maybe(containerd.config)
+    return [containerd.config_path, *(config.files if config else ())]
+
+
+REPOSITORIES = Files(
+    "package repositories, with their keys and pins",
+    (*APT_SOURCES, *DNF_SOURCES, *ZYPPER_SOURCES, *REPOSITORY_KEYS, DRIVER_PIN, NVLSM_PIN),
+)
+NOUVEAU = Files("nouveau's blacklist", (NOUVEAU_BLACKLIST,))
+IB_UMAD = Files("the autoload file of ib_umad", (IB_UMAD_AUTOLOAD,))
+UDEV_RULE = Files("the udev rule for /dev/char", (DEV_CHAR_RULE,))
+CDI_SPECS = Files("NVIDIA's CDI specs", on_node=_cdi_specs)
+CONTAINERD_CONFIG = Files(
+    "containerd's config, or the templates, drop-in and environment file of K3s and RKE2",
+    (
+        "/etc/default/rke2-*",
+        "/var/lib/rancher/*/agent/etc/containerd/*.tmpl",
+        "/var/lib/rancher/*/agent/etc/containerd/config-v3.toml.d/99-nvidia.toml",
+    ),
+    _containerd_config,
+)
