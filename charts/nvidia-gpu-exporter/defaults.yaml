@@ -107,18 +107,18 @@ remediator:
   policy:
     automatic: false
     repairs:
-      cdi: auto
-      dev_char_links: auto
-      toolkit: auto
-      containerd: auto
       driver_load: auto
       driver_build: auto
       driver_install: approve
-      driver_reload: auto
       nouveau: auto
       fabric_manager: auto
-      gpu_reset: auto
       reboot: approve
+      driver_reload: auto
+      toolkit: auto
+      cdi: auto
+      dev_char_links: auto
+      containerd: auto
+      gpu_reset: auto
       quarantine: auto
     maxDisrupted: 1
     maxInPlace: 5

@@ -349,18 +349,18 @@ remediator:
     # -- `auto`, `approve` or `off` for each kind of repair. A plan takes the strictest of its kinds
     # @default -- `driver_install: approve`, `reboot: approve`; the rest are `auto`
     repairs:
-      cdi: auto  # Regenerate the CDI spec
-      dev_char_links: auto  # Create the links in /dev/char
-      toolkit: auto  # Install or align the container toolkit
-      containerd: auto  # Correct containerd's config and restart it
       driver_load: auto  # Load the driver
       driver_build: auto  # Build the kernel module
       driver_install: approve  # Install or reinstall the driver
-      driver_reload: auto  # Reload the driver
       nouveau: auto  # Blacklist nouveau
       fabric_manager: auto  # Install or restart Fabric Manager
-      gpu_reset: auto  # Reset a GPU
       reboot: approve  # Reboot the node
+      driver_reload: auto  # Reload the driver
+      toolkit: auto  # Install or align the container toolkit
+      cdi: auto  # Regenerate the CDI spec
+      dev_char_links: auto  # Create the links in /dev/char
+      containerd: auto  # Correct containerd's config and restart it
+      gpu_reset: auto  # Reset a GPU
       quarantine: auto  # Keep the node out of service
     # END repairs
     # -- How many nodes may be cordoned for a repair at once: a number, or a percentage of the GPU nodes such as `5%`

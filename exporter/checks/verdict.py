@@ -35,6 +35,16 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class RepairKind:
+    """What a step of a plan counts as. The controller's policy allows or forbids each kind by its name."""
+
+    name: str
+    disruption: Disruption
+    summary: str
+    needs_approval: bool = False  # in the default policy
+
+
+@dataclass(frozen=True)
 class Check:
     name: str
     meaning: str
@@ -46,18 +56,9 @@ class Check:
     disruption: Disruption  # the most that its repair can cost
     repairer: Repairer = "automatic"
     settles: bool = True  # a boot or a running package manager can make it fail for a while
-    repairs: tuple[str, ...] = ()  # the kinds of repair that its plan may use; none if it is a person's job
+    repairs: tuple[RepairKind, ...] = ()  # the kinds of repair that its plan may use; none if it is a person's job
     depends_on: tuple[str, ...] = ()  # its repair cannot work while one of these checks fails
     edits: tuple[Files, ...] = ()  # all that its repair may write or remove, apart from our own state
-
-
-@dataclass(frozen=True)
-class RepairKind:
-    """What a step of a plan counts as. The controller's policy allows or forbids each kind by its name."""
-
-    disruption: Disruption
-    summary: str
-    needs_approval: bool = False  # in the default policy
 
 
 def passed(summary: str) -> Verdict:

@@ -1,14 +1,16 @@
 """One look at a node: every reader, each on its own, so that a failure costs only its part of the facts."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from exporter.host import (
     boot,
+    boot_state,
     cdi,
     containerd,
     dev_links,
+    engines,
     fabric,
     gpu_states,
     history,
@@ -84,7 +86,7 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None) -> Facts
     virtual = not isinstance(release, Unknown) and release.virtual
     runtime = attempt(lambda: containerd.read(root, known(runtimes), maybe(installed)))
     can_ask = settings.ask_driver and isinstance(loaded, LoadedModule)
-    return Facts(
+    facts = Facts(
         expected=settings.expected,
         just_booted=system.just_booted(root),
         system=release,
@@ -107,6 +109,11 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None) -> Facts
         kernel_log=attempt(lambda: _faults(root, log)) if log else None,
         gpu_states=attempt(lambda: _ask(root, settings, known(bus))) if can_ask else None,
         packages_busy=busy or packages.is_busy(root),  # it may have begun or ended during this look
+    )
+    return replace(
+        facts,
+        boot=attempt(lambda: boot_state.read(root, facts, ask=settings.ask_driver)),
+        engines=attempt(lambda: engines.read(root, facts, ask=settings.ask_driver)),
     )
 
 

@@ -41,7 +41,7 @@ PLANNERS = (  # in the order in which their steps run
         ),
         installs=True,
     ),
-    Planner(runtimes.steps, checks.CONTAINERD_FAULTS, installs=True),
+    Planner(runtimes.steps, runtimes.CHECKS, installs=True),
 )
 
 

@@ -33,6 +33,7 @@ RUNTIMES = (
     ),
 )
 NAMES = tuple(name for runtime in RUNTIMES for name in runtime.names)
+CHECKS = tuple(dict.fromkeys(name for runtime in RUNTIMES for name in runtime.checks))
 
 
 def steps(case: Case) -> list[Step]:
@@ -50,7 +51,7 @@ def refuse_other_than_named(case: Case) -> None:
 def not_for_install(facts: Facts, options: RepairOptions) -> set[str]:
     """Return the runtime checks that `install` leaves alone."""
     if options.runtime == "none":
-        return {name for runtime in RUNTIMES for name in runtime.checks}
+        return set(CHECKS)
     runtime = _in_use(facts)
     if runtime and runtime.renders_its_config and options.stage == "first_boot":  # it is waiting for us to finish
         return set(runtime.checks)

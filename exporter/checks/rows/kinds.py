@@ -1,0 +1,17 @@
+"""The kinds of repair that a plan's steps count as. A new kind may also stand beside the row that uses it."""
+
+from exporter.checks.verdict import RepairKind
+
+REGENERATE_CDI = RepairKind("cdi", "none", "Regenerate the CDI spec")
+CREATE_LINKS = RepairKind("dev_char_links", "none", "Create the links in /dev/char")
+INSTALL_TOOLKIT = RepairKind("toolkit", "none", "Install or align the container toolkit")
+RESTART_CONTAINERD = RepairKind("containerd", "runtime_restart", "Correct containerd's config and restart it")
+LOAD_DRIVER = RepairKind("driver_load", "drain", "Load the driver")
+BUILD_MODULE = RepairKind("driver_build", "none", "Build the kernel module")
+INSTALL_DRIVER = RepairKind("driver_install", "drain", "Install or reinstall the driver", needs_approval=True)
+RELOAD_DRIVER = RepairKind("driver_reload", "drain", "Reload the driver")
+BLACKLIST_NOUVEAU = RepairKind("nouveau", "reboot", "Blacklist nouveau")
+START_FABRIC_MANAGER = RepairKind("fabric_manager", "drain", "Install or restart Fabric Manager")
+RESET_GPU = RepairKind("gpu_reset", "drain", "Reset a GPU")
+REBOOT = RepairKind("reboot", "reboot", "Reboot the node", needs_approval=True)
+QUARANTINE = RepairKind("quarantine", "drain", "Keep the node out of service")
