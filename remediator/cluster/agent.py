@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass, replace
 
 from exporter.host import system
-from remediator.cluster import codec, gpurepair, names, reports
-from remediator.cluster.api import MERGE, Api, ApiError, repairs_path
+from remediator.cluster import clock, codec, gpurepair, names, reports
+from remediator.cluster.api import Api, ApiError, repairs_path
 from remediator.cluster.decide.view import Case
 from remediator.cluster.gpurepair import (
     QUARANTINED,
@@ -142,10 +142,10 @@ class Agent:
         admitted, report = repair.status.phase == Phase.DRAINING, repair.report
         checks = repair.attempt.checks if admitted else repair.spec.checks
         answered = report.plan and report.plan.checks == checks and report.confirmed == admitted
-        if answered and time.monotonic() < self._diagnosed + self._waits.diagnosis:
+        if answered and clock.monotonic() < self._diagnosed + self._waits.diagnosis:
             return
         plan = await asyncio.to_thread(self._plan, checks)
-        self._diagnosed = time.monotonic()
+        self._diagnosed = clock.monotonic()
         await self._publish(repair, AgentStatus(repair.status.round, plan, confirmed=admitted))
 
     def _plan(self, checks: tuple[str, ...]) -> PlanStatus:
@@ -184,8 +184,8 @@ class Agent:
         if _NEED_THE_GPUS_FREE.isdisjoint(repair.attempt.repairs) or repair.attempt.disruption == "reboot":
             return False
         if self._waiting_for_holders[0] != _label(repair):
-            self._waiting_for_holders = (_label(repair), time.monotonic())
-        in_time = time.monotonic() < self._waiting_for_holders[1] + self._waits.holders
+            self._waiting_for_holders = (_label(repair), clock.monotonic())
+        in_time = clock.monotonic() < self._waiting_for_holders[1] + self._waits.holders
         return in_time and bool(await asyncio.to_thread(self._engine.holders))
 
     def _begin(self, attempt: Attempt, label: str) -> RunStatus:
@@ -208,8 +208,8 @@ class Agent:
 
     async def _publish(self, repair: Repair, report: AgentStatus) -> None:
         if report != repair.agent:
-            body = {"metadata": {"uid": repair.uid}, "status": {"agent": codec.dump(report)}}
-            self._repairs.put(await self._api.call("PATCH", f"{self._path}/{repair.name}/status", body, kind=MERGE))
+            path = f"{self._path}/{repair.name}/status"
+            self._repairs.put(await self._api.set_field(path, repair.uid, "/status/agent", codec.dump(report)))
 
 
 def _label(repair: Repair) -> str:

@@ -16,6 +16,7 @@ from remediator.cluster import names
 from remediator.cluster.codec import Json
 
 MERGE = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 NODES = "/api/v1/nodes"
 
@@ -23,11 +24,17 @@ _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 
 
 class ApiError(Exception):
-    """`status` is 0 if no answer came."""
+    """A request failed. `status` is 0 if no answer came, and `causes` are the server's codes for what was wrong."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, causes: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.status = status
+        self.causes = causes
+
+
+def causes_of(status: Json) -> tuple[str, ...]:
+    """Return the codes, such as DisruptionBudget, in a Status object from the server."""
+    return tuple(cause.get("reason", "") for cause in status.get("details", {}).get("causes", ()))
 
 
 def repairs_path(namespace: str) -> str:
@@ -42,7 +49,7 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
         *,
         kind: str = "",
         query: Mapping[str, str] | None = None,
@@ -64,6 +71,17 @@ class Api:
         metadata = body.get("metadata", {}) | {"resourceVersion": str(version)}
         return await self.call("PATCH", path, body | {"metadata": metadata}, kind=MERGE)
 
+    async def set_field(self, path: str, uid: str, field: str, value: Json) -> Json:
+        """Replace one field at any version, but fail with 422 if the name now belongs to another object.
+
+        It takes a JSON patch, because the server ignores the UID in a merge patch of a custom resource's status.
+        """
+        operations: list[Json] = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": field, "value": value},
+        ]
+        return await self.call("PATCH", path, operations, kind=JSON_PATCH)
+
     @contextlib.asynccontextmanager
     async def watch(self, path: str, query: Mapping[str, str], seconds: int) -> AsyncIterator[AsyncIterator[Json]]:
         """The server ends it after `seconds`. If it does not, the connection has died without a word."""
@@ -77,7 +95,7 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Json | None,
+        body: Json | list[Json] | None,
         kind: str,
         query: Mapping[str, str] | None,
         timeout: aiohttp.ClientTimeout,
@@ -94,7 +112,7 @@ class Api:
             answer = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
             async with answer.response as response:
                 if response.status >= 300:
-                    raise ApiError(response.status, _explanation(await response.read()))
+                    raise _refusal(response.status, await response.read())
                 yield response
         except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
             raise ApiError(0, f"the API server did not answer: {str(error) or type(error).__name__}") from None
@@ -120,10 +138,12 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
         yield Api(api_client)
 
 
-def _explanation(body: bytes) -> str:
+def _refusal(code: int, body: bytes) -> ApiError:
+    """Make an error of the server's Status object, or of whatever a proxy has answered in its place."""
     try:
         status = json.loads(body)
-        causes = [cause["message"] for cause in status.get("details", {}).get("causes", ())]
-        return " ".join([status["message"], *(cause for cause in causes if cause not in status["message"])])
+        details = [cause["message"] for cause in status.get("details", {}).get("causes", ())]
+        news = [detail for detail in details if detail not in status["message"]]
+        return ApiError(code, " ".join([status["message"], *news]), causes_of(status))
     except (ValueError, KeyError, TypeError, AttributeError):
-        return body[:200].decode(errors="replace")
+        return ApiError(code, body[:200].decode(errors="replace"))

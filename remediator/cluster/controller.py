@@ -6,9 +6,9 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
-from remediator.cluster import names, nodes
+from remediator.cluster import clock, names, nodes
 from remediator.cluster.api import Api, ApiError
 from remediator.cluster.decide import phases, queue
 from remediator.cluster.decide.step import step
@@ -23,6 +23,7 @@ _log = logging.getLogger(__name__)
 _WORKERS = 8
 _SWEEP = 60  # seconds between looks at every node, for what the clock alone changes
 _SLOWEST_POLL = 10
+_RETRY_PAUSE = 2
 _OVERTAKEN = (404, 409)  # Somebody else wrote first. The watch will bring the news.
 
 
@@ -35,6 +36,7 @@ class Controller:
         self._line: asyncio.Queue[str] = asyncio.Queue()
         self._waiting: set[str] = set()
         self._busy: set[str] = set()
+        self._retrying: set[str] = set()
         self._listening_since: datetime | None = None
 
     async def run(self, crowded: Callable[[], bool]) -> None:
@@ -48,13 +50,24 @@ class Controller:
         if not state.connected or state.fleet is None or self._listening_since is None:
             return None
         kured = tuple(state.kured.items.values())
-        return Context(self.policy, state.fleet, state.census, datetime.now(UTC), self._listening_since, kured)
+        return Context(self.policy, state.fleet, state.census, clock.now(), self._listening_since, kured)
 
     def _touch(self, node: str) -> None:
         if node not in self._waiting:
             self._waiting.add(node)
             if node not in self._busy:
                 self._line.put_nowait(node)
+
+    def _retry_later(self, node: str) -> None:
+        """Keep one timer for each node. With one for each failure, a lasting error would be retried ever faster."""
+
+        def retry() -> None:
+            self._retrying.discard(node)
+            self._touch(node)
+
+        if node not in self._retrying:
+            self._retrying.add(node)
+            asyncio.get_running_loop().call_later(_RETRY_PAUSE, retry)
 
     async def _tick(self) -> None:
         """Deadlines pass, windows open and pods end without any watch saying so."""
@@ -65,11 +78,11 @@ class Controller:
                 await asyncio.sleep(0.05)
             if self._listening_since is None:
                 state.take_census()
-                self._listening_since, surroundings = datetime.now(UTC), None
+                self._listening_since, surroundings = clock.now(), None
             before, context = surroundings, self._context()
             surroundings = context and _surroundings(context)
             if surroundings != before or not context or second % _SWEEP == 0:
-                for name in state.involved():
+                for name in sorted(state.involved()):
                     self._touch(name)
                 state.queue_changed.set()
             elif context:
@@ -100,7 +113,7 @@ class Controller:
             except ApiError as error:
                 if error.status not in _OVERTAKEN:
                     _log.warning("will try again", extra={"node": name, "error": str(error)})
-                asyncio.get_running_loop().call_later(2, self._touch, name)
+                self._retry_later(name)
             except Exception:
                 _log.exception("cannot decide", extra={"node": name})
             self._busy.discard(name)

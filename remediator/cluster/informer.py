@@ -6,13 +6,14 @@ import random
 from collections.abc import Callable, Mapping
 from typing import Generic, Protocol, TypeVar
 
-from remediator.cluster.api import Api, ApiError
+from remediator.cluster.api import Api, ApiError, causes_of
 from remediator.cluster.codec import Json
 
 _log = logging.getLogger(__name__)
 
 _PAGE = 250
 _GONE = 410
+_VERSION_TOO_LARGE = "ResourceVersionTooLarge"  # The server is behind us, as after a restore of etcd.
 
 
 class Versioned(Protocol):
@@ -50,7 +51,7 @@ class Informer(Generic[T]):
                 await self._watch(watch_seconds)
                 pause = 0.1
             except ApiError as error:
-                if error.status == _GONE or "resource version" in str(error):
+                if error.status == _GONE or _VERSION_TOO_LARGE in error.causes:
                     self._position = 0
                 if error.status != _GONE:
                     _log.warning("cannot watch", extra={"path": self._path, "error": str(error)})
@@ -81,7 +82,7 @@ class Informer(Generic[T]):
                 break
             query["continue"] = page["metadata"]["continue"]
         self._position = int(page["metadata"]["resourceVersion"])
-        for name in self.items.keys() | found.keys():
+        for name in sorted(self.items.keys() | found.keys()):
             self._set(name, found.get(name))
 
     async def _watch(self, seconds: int) -> None:
@@ -92,7 +93,7 @@ class Informer(Generic[T]):
             async for event in events:
                 item = event["object"]
                 if event["type"] == "ERROR":
-                    raise ApiError(item.get("code", 0), item.get("message", ""))
+                    raise ApiError(item.get("code", 0), item.get("message", ""), causes_of(item))
                 self._position = int(item["metadata"]["resourceVersion"])
                 if event["type"] == "BOOKMARK":
                     continue

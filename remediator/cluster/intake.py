@@ -5,13 +5,12 @@ import hmac
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from aiohttp import web
 
 from exporter.config_file import ConfigError, read_text
-from remediator.cluster import alerts, codec, names
+from remediator.cluster import alerts, clock, codec, names
 from remediator.cluster.alerts import Hint
 from remediator.cluster.api import Api, ApiError, repairs_path
 from remediator.cluster.decide import incident
@@ -64,7 +63,7 @@ class Intake:
         return len(self._storing) > _CROWD
 
     async def _answer(self, request: web.BaseRequest) -> tuple[int, str]:
-        deadline = asyncio.get_running_loop().time() + _PATIENCE
+        deadline = clock.monotonic() + _PATIENCE
         if request.path != PATH:
             return 404, f"Notifications go to {PATH}."
         if request.method != "POST":
@@ -97,7 +96,7 @@ class Intake:
         for hint in notification.hints:
             by_node[hint.node].append(hint)
         crowded = self.crowded()
-        outcomes, tasks, now = notification.dropped.copy(), [], datetime.now(UTC)
+        outcomes, tasks, now = notification.dropped.copy(), [], clock.now()
         for node, hints in by_node.items():
             action = incident.file(hints, self._state.case(node), self._policy, now)
             if isinstance(action, str):
@@ -109,7 +108,7 @@ class Intake:
                 self._storing[key] = asyncio.create_task(self._store_in_turn(key))
             tasks.append(self._storing[key])
         if tasks and not crowded:
-            await asyncio.wait(tasks, timeout=max(0, deadline - asyncio.get_running_loop().time()))
+            await asyncio.wait(tasks, timeout=max(0, deadline - clock.monotonic()))
         if not all(task.done() and task.result() for task in tasks):
             return 503, "Not every incident is stored yet. Send it again."
         self.alerts.update(outcomes)
@@ -132,7 +131,7 @@ class Intake:
         state, path = self._state, repairs_path(self._state.namespace)
         skipped = 0
         for _ in range(_TRIES):
-            action = incident.file(hints, state.case(node), self._policy, datetime.now(UTC), skipped)
+            action = incident.file(hints, state.case(node), self._policy, clock.now(), skipped)
             if isinstance(action, str):
                 return action
             name = action.name if isinstance(action, incident.Open) else action.repair.name

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from aiohttp import web
 
 from exporter.metrics.text import Family, Kind, Sample, render
+from remediator.cluster import clock
 from remediator.cluster.controller import Controller
 from remediator.cluster.gpurepair import OPEN, Phase, Repair
 from remediator.cluster.intake import Intake
@@ -66,7 +67,7 @@ def _latest(controller: Controller, node: str) -> Repair | None:
     if case.current or not case.repairs:
         return case.current
     last = case.repairs[-1]
-    return last if not last.status.released and datetime.now(UTC) < last.since + _SHOWN_AFTER_THE_END else None
+    return last if not last.status.released and clock.now() < last.since + _SHOWN_AFTER_THE_END else None
 
 
 def _labels(repair: Repair) -> dict[str, str]:

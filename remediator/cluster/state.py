@@ -74,7 +74,9 @@ class State:
         """One mirror may lag behind another. Returns, with no wait after its last look, once what is absent is gone."""
         asked: set[tuple[bool, str, str]] = set()
         while doubts := self._doubts(set(node_names())) - asked:
-            await asyncio.gather(*((self.nodes if node else self.repairs).refresh(name) for node, name, _ in doubts))
+            await asyncio.gather(
+                *((self.nodes if node else self.repairs).refresh(name) for node, name, _ in sorted(doubts))
+            )
             asked |= doubts
 
     def _doubts(self, node_names: set[str]) -> set[tuple[bool, str, str]]:
@@ -122,8 +124,10 @@ class State:
 
     def _fleet_changed(self, old: Fleet | None, new: Fleet | None) -> None:
         self.queue_changed.set()
-        for slot in {*(old.ledger.slots if old else ())} ^ {*(new.ledger.slots if new else ())}:
-            self._touched(slot.node)
+        before = set(old.ledger.slots if old else ())
+        after = set(new.ledger.slots if new else ())
+        for name in sorted(slot.node for slot in before ^ after):
+            self._touched(name)
 
     def _kured_changed(self, _old: KuredLock | None, _new: KuredLock | None) -> None:
         self.queue_changed.set()

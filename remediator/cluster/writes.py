@@ -4,9 +4,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from datetime import UTC, datetime
 
-from remediator.cluster import codec, fleet, names
+from remediator.cluster import clock, codec, fleet, names
 from remediator.cluster.api import NODES, STRATEGIC, Api, ApiError, repairs_path
 from remediator.cluster.codec import Json
 from remediator.cluster.decide.view import (
@@ -106,7 +105,7 @@ class Writer:
         self._state.nodes.put(await self._api.call("PATCH", f"{NODES}/{action.node.name}/status", body, kind=STRATEGIC))
 
     async def _evict(self, pod: Pod) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         self._refusals = {uid: last for uid, last in self._refusals.items() if now < last[0] + _REFUSAL_MEMORY}
         if pod.uid in self._refusals and now < self._refusals[pod.uid][0] + _EVICTION_PAUSE:
             return
@@ -156,4 +155,4 @@ class Writer:
 
 
 def _stamp() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{clock.now():%Y-%m-%dT%H:%M:%SZ}"

@@ -10,6 +10,11 @@ from remediator.cluster.policy import Drain
 _MOST_NAMED = 5
 
 
+def is_overdue(repair: Repair, context: Context) -> bool:
+    """Return whether a drain has had all its time, including the time for which jobs are waited for."""
+    return context.overdue(repair.since, context.policy.drain.wait_for_jobs + context.policy.timeouts.drain)
+
+
 def leaving(pods: Sequence[Pod], repair: Repair, node: Node, context: Context) -> list[Pod]:
     if not repair.attempt.drains:
         return []

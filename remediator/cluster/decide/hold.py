@@ -6,6 +6,7 @@ They follow from the repair's status, and only what we set is undone.
 from dataclasses import replace
 
 from remediator.cluster import names
+from remediator.cluster.decide import drain
 from remediator.cluster.decide.view import Case, Context, SetCondition, SetHold
 from remediator.cluster.fleet import Slot
 from remediator.cluster.gpurepair import Phase, Repair
@@ -24,7 +25,7 @@ def marks(node: Node, case: Case, context: Context) -> SetHold | None:
     if node.hold:
         return _keep_or_undo(node, node.hold, case.repair(node.hold.uid))
     repair, slot = case.current, case.slot(context.fleet)
-    if repair and _wants(repair, node):
+    if repair and _wants(repair, node, context):
         return _take(node, repair)
     if slot and node.ticket < slot.ticket and _over(case.repair(slot.uid), slot.ticket, exactly=True):
         return _changed(node, None, slot.ticket)  # It ended before the node was marked. No late controller may now.
@@ -64,10 +65,15 @@ def condition(node: Node, case: Case) -> SetCondition | None:
     return SetCondition(node, wanted) if wanted and wanted != node.condition else None
 
 
-def _wants(repair: Repair, node: Node) -> bool:
+def _wants(repair: Repair, node: Node, context: Context) -> bool:
+    """Return whether the repair should mark this node now."""
     status = repair.status
-    confirmed = status.phase != Phase.DRAINING or repair.is_confirmed
-    return status.held and confirmed and status.ticket > node.ticket and status.node_uid == node.uid
+    if not status.held or status.ticket <= node.ticket or status.node_uid != node.uid:
+        return False
+    if status.phase != Phase.DRAINING:
+        return True
+    # Marks are written before phases, so a cordon that is always refused must give way to a cancel or the deadline.
+    return repair.is_confirmed and not repair.is_ending and not drain.is_overdue(repair, context)
 
 
 def _over(repair: Repair | None, ticket: int, exactly: bool = False) -> bool:

@@ -131,7 +131,7 @@ def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
     if not repair.is_confirmed:
         return _again(repair, context, "withdrawn", "The agent's plan has changed.")
 
-    overdue = context.overdue(repair.since, policy.drain.wait_for_jobs + policy.timeouts.drain)
+    overdue = drain.is_overdue(repair, context)
     if node.hold is None or not hold.is_marked(node, repair):
         return _again(repair, context, "withdrawn", "The node could not be cordoned.") if overdue else None
     if case.pods is None:
