@@ -1,7 +1,21 @@
+import contextlib
+
 import pytest
 
 from tests.cluster.bed import Bed
+from tests.cluster.memory.cluster import MemoryCluster
 from tests.lab.cluster import Cluster
+
+
+@pytest.fixture
+def make_cluster(tmp_path_factory):
+    """Make clusters in memory. The arguments are MemoryCluster's, after its directory."""
+    with contextlib.ExitStack() as clusters:
+
+        def make(*arguments, **options):
+            return clusters.enter_context(MemoryCluster(tmp_path_factory.mktemp("cluster"), *arguments, **options))
+
+        yield make
 
 
 @pytest.fixture(scope="package")

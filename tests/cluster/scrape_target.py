@@ -1,34 +1,25 @@
 """The controller's real metrics for a cluster in memory, on loopback, for tests of the dashboard."""
 
 import contextlib
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 from exporter.metrics.text import render
-from remediator.cluster import metrics, names
-from remediator.cluster.controller import Controller
-from remediator.cluster.intake import Intake
-from tests.cluster.model import Model
+from tests.cluster.memory.cluster import MemoryCluster
+from tests.cluster.memory.host import CDI, REBOOT
 
 
 def _page():
-    model = Model(nodes=("well", "broken"))
-    model.alert("well", "cdi_stale")
-    model.break_node("broken", "gpu_needs_reboot")
-    model.settle()
-    controller = Controller(None, "gpu", model.policy)
-    state = controller.state
-    for mirror, items in (
-        (state.nodes, model.nodes),
-        (state.repairs, model.repairs),
-        (state.fleets, {names.FLEET: model.fleet}),
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        MemoryCluster(Path(directory), nodes=("well", "broken")) as cluster,
     ):
-        for name, item in items.items():
-            mirror._set(name, item)
-    for mirror in state._mirrors:
-        mirror.connected = True
-    return render(metrics.families(controller, Intake(None, state, model.policy, None)))
+        cluster.alert("well", CDI)
+        cluster.break_node("broken", REBOOT)
+        return render(cluster.settle().replicas[0].families())
 
 
 @contextlib.contextmanager

@@ -25,8 +25,8 @@ class Existing(Node):
         self.path, self.kernel, self.packages = path, KERNEL, {}
 
 
-def engine(settings, **options):
-    return Engine(settings, **options, machine=Stalling(Existing(settings.root)))
+def engine(settings, *arguments, **options):
+    return Engine(settings, *arguments, **options, machine=Stalling(Existing(settings.root)))
 
 
 if __name__ == "__main__":
