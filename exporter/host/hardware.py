@@ -1,4 +1,4 @@
-"""What each generation of NVIDIA GPU needs from a driver, by PCI device id.
+"""Says what each generation of NVIDIA GPU needs from a driver, by PCI device id.
 
 A limit stands here only where it is certain: an id that no row covers is taken to work with any driver. The first
 branches are those in which the README of NVIDIA's open kernel modules first lists a GPU of the generation.
@@ -14,6 +14,10 @@ NVSWITCHES = frozenset({0x1AC2, 0x1AE8, *range(0x1AF0, 0x1B00), *range(0x22A0, 0
 # HGX B200 and B300: their switches are not on the host's bus. GB200 and GB300 trays run no Fabric Manager.
 NVLINK5_GPUS = frozenset({0x2901, 0x2909, 0x3182})
 FIRST_OPEN_BRANCH = 515
+LAST_PROPRIETARY_BRANCH = 610  # from 615 on there is only the open module
+# Models that drivers list later than the rest of their generation. A driver that does not list a GPU may still drive
+# it, so this guides an installation and fails no check.
+_FIRST_LISTED_IN = {0x2335: 550, 0x233B: 565}  # H200, H200 NVL
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,13 @@ def generation(device_id: int) -> Generation:
     return next((row for row in _GENERATIONS if row.first_id <= device_id <= row.last_id), _UNLISTED)
 
 
+def oldest_branch_to_install(device_id: int) -> int | None:
+    """Return the first branch that lists the GPU as supported, or None if any will do."""
+    return _FIRST_LISTED_IN.get(device_id, generation(device_id).min_branch)
+
+
 def unmet_need(device_id: int, version: str, flavour: Flavour) -> str:
-    """Why this driver cannot drive the GPU; "" if it can."""
+    """Return why this driver cannot drive the GPU, or "" if it can."""
     needs, branch = generation(device_id), versions.numbers(version)[0]
     if needs.flavour and flavour and flavour != needs.flavour:
         return f"is {needs.name}, and needs the {needs.flavour} module"

@@ -1,4 +1,4 @@
-"""The --sources file: further driver sources, and mirrors for a site that cannot reach NVIDIA."""
+"""Reads the --sources file: further driver sources, and mirrors for a site that cannot reach NVIDIA."""
 
 import re
 from pathlib import Path

@@ -38,6 +38,7 @@ _DOERS: dict[type, Callable[[Job, Any], str]] = {
     actions.Generate: edits.generate,
     actions.Manage: packages.manage,
     actions.Choose: packages.choose,
+    actions.Pin: packages.pin,
     actions.Fetch: packages.fetch,
     actions.Install: packages.install,
     actions.Build: packages.build,

@@ -76,7 +76,7 @@ def _stack_modules(root: Root, release: str) -> dict[str, str] | None:
     index = root.first(f"/lib/modules/{release}/modules.dep", f"/usr/lib/modules/{release}/modules.dep")
     if not index:
         return None
-    names = "|".join(re.escape(stack.module) for stack in vendors.stacks())
+    names = "|".join(["ib_umad", *(re.escape(stack.module) for stack in vendors.stacks())])
     listed = re.findall(rf"^([^:\n]*/({names})\.ko[.\w]*):", root.text(index, 64 * MIB), re.M)
     return {name: path for path, name in listed if root.exists(posixpath.join(posixpath.dirname(index), path))}
 

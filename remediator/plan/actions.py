@@ -5,7 +5,7 @@ A version that only a refreshed package index can tell stands as a blank, such a
 """
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 Argv = tuple[str, ...]
@@ -41,6 +41,11 @@ class Write:
     path: str
     text: str
     was: str = ""  # the digest of the content that the plan saw; the planner fills it in
+
+
+@dataclass(frozen=True)
+class Pin(Write):
+    """Write a file whose text may hold blanks."""
 
 
 @dataclass(frozen=True)
@@ -80,21 +85,25 @@ class Choose(Command):
     min_branch: int | None = None
     max_branch: int | None = None
     companion: str = ""  # a package that must be on offer at the same version
+    modules: tuple[str, ...] = field(default=(), metadata=ADDED)  # prebuilt ones that must exist for that version
 
 
 @dataclass(frozen=True)
 class Fetch(Command):
-    """Prove that packages can be had and would push nothing out, by downloading them."""
+    """Download packages, and so prove that they are available, remove nothing unrelated and add no kernel."""
 
     manager: str
     packages: Wanted
     may_remove: str = ""  # a regular expression
+    optional: bool = field(default=False, metadata=ADDED)  # without that proof, this step and its Install are skipped
+    modules: Wanted = field(default=(), metadata=ADDED)  # prebuilt ones, each with the driver that it must be built for
 
 
 @dataclass(frozen=True)
 class Install(Command):
     manager: str
     packages: Wanted
+    optional: bool = field(default=False, metadata=ADDED)  # skipped if its Fetch was
 
 
 @dataclass(frozen=True)
@@ -221,6 +230,7 @@ STORED: dict[str, type[Action]] = {
     "Restart": Restart,
     "Generate": Generate,
     "Reboot": Reboot,
+    "Pin": Pin,
 }
 _STORED_NAMES = {kind: name for name, kind in STORED.items()}
 
@@ -231,8 +241,8 @@ def stored_name(action: Action) -> str:
 
 def stored_fields(action: Action) -> dict[str, Any]:
     stored = {}
-    for field in fields(action):
-        value = getattr(action, field.name)
-        if field.metadata != ADDED or value != field.default:
-            stored[field.name] = value
+    for each in fields(action):
+        value = getattr(action, each.name)
+        if each.metadata != ADDED or value != each.default:
+            stored[each.name] = value
     return stored

@@ -22,6 +22,7 @@ from tests.repair.rig import (
 pytestmark = pytest.mark.lab
 
 KERNEL = "5.14.0-1.el9.x86_64"
+RUNNING, NEWER = "5.14.0", "5.14.9"  # the versions of two kernels' packages
 LAST_FOR_VOLTA, NEWEST = "580.95.05", "590.44.01"
 CUDA = "https://developer.download.nvidia.com/compute/cuda/repos"
 TOOLKIT = "https://nvidia.github.io/libnvidia-container"
@@ -71,9 +72,10 @@ def disguise(host, system, version, **hardware):
     return rig
 
 
-def publish(rig, repository, *packages):
+def publish(rig, repository, *packages, release="1", architecture="noarch"):
     """Each package is a name, a version, its files and further lines of its spec. One rpmbuild makes them all."""
-    spec = "Name: all\nVersion: 1\nRelease: 1\nSummary: x\nLicense: MIT\nBuildArch: noarch\n%description\n"
+    spec = f"Name: all\nVersion: 1\nRelease: {release}\nSummary: x\nLicense: MIT\nBuildArch: {architecture}\n"
+    spec += "%description\n"
     specs = {}
     for name, version, files, *lines in packages:
         tree = f"/build{repository}/{version}"
@@ -95,14 +97,27 @@ def libraries(version):
     return library("libcuda", version) | library("libnvidia-ml", version)
 
 
+def kernel_packages(version):
+    """Return a kernel's packages, with the dependencies that they have on RHEL 9 and 10."""
+    several = "Provides: installonlypkg(kernel)"
+    requires = [f"Requires: kernel-{part} = {version}" for part in ("core", "devel")]
+    return [
+        ("kernel-core", version, {}, several),
+        ("kernel-devel", version, {f"/lib/modules/{version}-1.el9.x86_64/build": Link("/usr/src")}, several),
+        ("kernel-devel-matched", version, {}, *requires),
+    ]
+
+
 def enterprise_repositories(rig, major, *extra):
     toolkit = {"/usr/bin/nvidia-ctk": standin("nvidia-ctk")}
     base = [
         ("epel-release", "1", {}, "Provides: /bin/sh"),
-        ("dkms", "1", {}),
-        (f"kernel-devel-{KERNEL}", "1", {f"/lib/modules/{KERNEL}/build": Link("/usr/src")}),
+        ("dkms", "1", {}, "Requires: (kernel-devel-matched if kernel-core)"),
         ("python3-dnf-plugin-versionlock", "1", {}),
     ]
+    kernels = [*kernel_packages(RUNNING), *kernel_packages(NEWER)]
+    publish(rig, "/srv/base", *kernels, release="1.el9", architecture="x86_64")
+    rig.host.run("rpm", "--install", f"/srv/base/x86_64/kernel-core-{KERNEL}.rpm")
     publish(rig, "/srv/base", *base, ("nvidia-container-toolkit", "1", toolkit))
     tree, streams = f"/srv/cuda/rhel{major}/x86_64", ""
     fabric = {
@@ -150,9 +165,11 @@ def heals_a_deleted_library(rig, version):
 def test_dnf_takes_the_open_stream_with_fabric_manager_and_heals_it(host):
     rig = disguise(host, "rocky", "9.4", device=H100, switches=True)
     enterprise_repositories(rig, 9)
+    assert "kernel-core" in host.run("dnf", "--assumeno", "install", "dkms", check=False).stdout
 
     rig.remediator("install", "--yes", "--sources", SOURCES_FILE)
 
+    assert [version_of(rig, name) for name in ("kernel-core", "kernel-devel-matched")] == [RUNNING, RUNNING]
     assert [version_of(rig, name) for name in ("kmod-nvidia-open-dkms", "nvidia-fabricmanager")] == [NEWEST, NEWEST]
     heals_a_deleted_library(rig, NEWEST)
 
@@ -165,9 +182,51 @@ def test_dnf_locks_volta_to_its_last_branch_where_there_are_no_streams(host):
     enterprise_repositories(rig, 10)
 
     rig.remediator("install", "--yes", "--sources", SOURCES_FILE)
+    assert version_of(rig, "kernel-core") == RUNNING
     host.run("dnf", "--assumeyes", "upgrade")
 
     assert version_of(rig, "nvidia-driver") == LAST_FOR_VOLTA
+
+
+@pytest.mark.parametrize("version", ["9.4", "10.0"])
+def test_dnf_finds_the_newest_branch_of_a_range_and_stays_on_it(host, version):
+    rig = disguise(host, "rocky", version, device=L4)
+    enterprise_repositories(rig, int(version.partition(".")[0]))
+
+    rig.remediator("install", "--yes", "--sources", SOURCES_FILE, "--module=proprietary", "--max-branch=589")
+    host.run("dnf", "--assumeyes", "upgrade")
+
+    assert version_of(rig, "nvidia-driver") == LAST_FOR_VOLTA
+
+
+def test_dnf_installs_nothing_where_the_driver_would_bring_a_kernel(host):
+    rig = disguise(host, "rocky", "9.4", device=L4)
+    enterprise_repositories(rig, 9, f"Requires: kernel-core >= {NEWER}")
+
+    said = rig.remediator("install", "--yes", "--sources", SOURCES_FILE, status=1)
+
+    assert "would add a kernel (kernel-core)" in said
+    assert rig.shell("rpm --query --all --queryformat '%{NAME}\\n' | sort") == "epel-release\nkernel-core\n"
+
+
+def test_zypper_installs_nothing_where_the_driver_would_bring_a_kernel(host):
+    rig = disguise(host, "opensuse-leap", "15.6", device=L4)
+    leap = "/srv/leap/15.6"
+    publish(
+        rig,
+        leap,
+        ("nvidia-open-driver-G06-signed-kmp-meta", LAST_FOR_VOLTA, {}, f"Requires: kernel-default >= {NEWER}"),
+        ("nvidia-compute-utils-G06", LAST_FOR_VOLTA, {}),
+        *(("kernel-default", version, {}, "Provides: multiversion(kernel)") for version in (RUNNING, NEWER)),
+    )
+    rig.shell(f"rpm --install {leap}/noarch/kernel-default-{RUNNING}-1.noarch.rpm")
+    rig.shell(f"{NEW_KEY} >{leap}/repodata/repomd.xml.key; gpg --armor --detach-sign {leap}/repodata/repomd.xml")
+    rig.put({"/etc/zypp/zypp.conf": "[main]\nmultiversion = provides:multiversion(kernel)\n"})
+
+    said = rig.remediator("install", "--yes", "--sources", SOURCES_FILE, status=1)
+
+    assert "would add a kernel (kernel-default" in said
+    assert rig.shell("rpm --query --all") == f"kernel-default-{RUNNING}-1.noarch\n"
 
 
 def test_a_failed_script_is_noticed_although_dnf_succeeds(host):

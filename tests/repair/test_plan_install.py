@@ -9,11 +9,11 @@ from exporter.host.gather import Settings
 from remediator.execute.engine import Engine
 from remediator.plan.case import RepairOptions
 from remediator.plan.nvidia.sources import Repository, Source
-from remediator.plan.packages import managers
 from tests.host.node import B200, GB200, GPUS, H100, K80, L4, V100, Node, healthy
 from tests.repair.faults import TOOLKIT_LIST
 
 T4, A100, GB10, B300, P100 = 0x1EB8, 0x20B0, 0x2E12, 0x3182, 0x15F8
+H200, H200_NVL = 0x2335, 0x233B
 CUDA = "developer.download.nvidia.com/compute/cuda/repos"
 SERVER, SERVER_OPEN = "nvidia-driver-<branch>-server=<version>-*", "nvidia-driver-<branch>-server-open=<version>-*"
 NON_FREE = ["nvidia-driver=<version>-*", "nvidia-kernel-dkms=<version>-*", "Enable contrib, non-free"]
@@ -69,6 +69,12 @@ def expect(made, words):
             [B200],
             ["nvidia-fabricmanager-<branch>=<version>-*", "nothing but nvlsm", "modprobe ib_umad"],
         ),
+        ("ubuntu 26.04", [L4], [SERVER]),
+        ("ubuntu 26.04", [B200], [SERVER_OPEN, f"{CUDA}/ubuntu2604/x86_64/", "nvlsm"]),
+        ("debian 12", [H200], DEBIAN_OPEN),
+        ("debian 12", [H200_NVL], [*DEBIAN_OPEN, "branch 565 or newer"]),
+        ("debian 13", [H200], [*NON_FREE, "branch 550"]),
+        ("debian 13", [H200_NVL], DEBIAN_OPEN),
         ("debian 11", [V100], [*NON_FREE, "branch 470", "!non-free-firmware"]),
         ("debian 12", [L4], [*NON_FREE, "branch 535", "non-free-firmware"]),
         ("debian 13", [V100], [*NON_FREE, "branch 550"]),
@@ -105,9 +111,12 @@ def test_aarch64(tmp_path, system, words):
         ("ubuntu 24.04", {"max_branch": 575}, [SERVER, "a branch from 520 to 575"]),
         ("ubuntu 24.04", {"driver": "550.127.08"}, ["nvidia-driver-550-server=", "Keep the driver at 550.127.08"]),
         ("debian 12", {"min_branch": 570}, DEBIAN_OPEN),
-        ("debian 12", {"min_branch": 570, "max_branch": 579}, ["Keep the driver at 575"]),
-        ("rocky 9.4", {"flavour": "proprietary"}, [EL_PROPRIETARY, "nvidia-driver:latest-dkms"]),
-        ("rocky 9.4", {"max_branch": 999}, ["module list nvidia-driver:595-open", "!999"]),
+        ("debian 12", {"min_branch": 570, "max_branch": 579}, ["from 570 to 579", "on the branch that was found"]),
+        ("ubuntu 24.04", {"min_branch": 615}, [SERVER_OPEN]),
+        ("ubuntu 24.04", {"driver": "620"}, ["nvidia-driver-620-server-open="]),
+        ("rocky 9.4", {"driver": "615"}, [EL_OPEN, "nvidia-driver:615-open"]),
+        ("rocky 9.4", {"flavour": "proprietary"}, [EL_PROPRIETARY, "from 520 to 610", "nvidia-driver:<branch>-dkms"]),
+        ("rocky 9.4", {"max_branch": 999}, ["module enable nvidia-driver:<branch>-open", "!:999"]),
         ("rocky 9.4", {"driver": "570"}, ["nvidia-driver:570-open"]),
         (
             "rocky 9.4",
@@ -136,9 +145,9 @@ def test_an_nvswitch_board_gets_fabric_manager_under_its_name_there(tmp_path, sy
 
 
 def test_a_source_of_ones_own_serves_another_system(tmp_path):
-    node = bare(tmp_path, "ubuntu 26.04", L4)
+    node = bare(tmp_path, "ubuntu 25.10", L4)
     repository = Repository("site", "https://mirror.example/gpu", "https://mirror.example/key.asc")
-    source = Source("site", ("ubuntu-26.04",), "open", ("site-driver",), repository=repository)
+    source = Source("site", ("ubuntu-25.10",), "open", ("site-driver",), repository=repository)
     expect(plan(node, sources=(source,)), ["site-driver=<version>-*", "/etc/apt/sources.list.d/site.list"])
 
 
@@ -162,7 +171,8 @@ def secure_boot(node):
         ("ubuntu 24.04", [V100], {"flavour": "open"}, ["the command line needs the open module"]),
         ("ubuntu 24.04", [V100], {"driver": "590"}, ["--expect.driver needs branch 590", "580 or older"]),
         ("ubuntu 24.04", [L4], {"min_branch": 580, "max_branch": 570}, ["No driver can meet every need"]),
-        ("ubuntu 24.04", [L4], secure_boot, ["Secure Boot", "mokutil"]),
+        ("ubuntu 24.04", [L4], {"flavour": "proprietary", "driver": "615"}, ["module needs branch 610 or older"]),
+        ("debian 12", [L4], secure_boot, ["Secure Boot", "mokutil"]),
         ("ubuntu 24.04", [L4], lambda node: node.write("/run/nvidia/driver/bin/x"), ["belongs to the GPU Operator"]),
         ("ubuntu 24.04", [L4], lambda node: node.write("/proc/sys/kernel/arch", "ppc64le"), ["nothing for ppc64le"]),
         ("ubuntu 24.04", [B200], lambda node: node.write("/proc/sys/kernel/arch", "aarch64"), ["needs nvlsm"]),
@@ -243,23 +253,3 @@ def test_every_step_names_one_command_or_file(tmp_path):
     document = plan(node).as_json()
     assert all(len({"argv", "write", "remove"} & set(step)) == 1 for step in document["steps"])
     assert "hunter2" not in json.dumps(document)
-
-
-@pytest.mark.parametrize(
-    ("tool", "printed"),
-    [
-        (managers.APT, "Remv app [1]\nRemv old-nvidia:amd64 [1]\nInst new (1)\n"),
-        (
-            managers.DNF,
-            "Installing:\n new   noarch  1-1 b  5.4 k\nRemoving dependent packages:\n app   noarch  1-1 @System  0\n"
-            " old-nvidia\n       noarch  1-1 @System  0\nRemoving unused dependencies:\n lib  noarch  1-1 @System  0\n",
-        ),
-        (
-            managers.ZYPPER,
-            "The following NEW package is going to be installed:\n  new\n\n"
-            "The following 2 packages are going to be REMOVED:\n  app old-nvidia\n\n1 new package to install.\n",
-        ),
-    ],
-)
-def test_each_manager_tells_what_an_install_would_remove(tool, printed):
-    assert tool.removals(printed) == ["app", "old-nvidia"]

@@ -33,6 +33,10 @@ def both(*changes):
     return lambda node: [change(node) for change in changes]
 
 
+def on_debian(node):
+    node.os("debian", "12")
+
+
 def prebuilt(node):
     node.remove("/var/lib/dkms")
     node.package("nvidia-dkms-550-server", None)
@@ -199,9 +203,9 @@ def test_repairs(node, change, checks, disruption, words):
             ["no installed package"],
         ),
         (both(half_upgraded, lambda n: n.package("nvidia-dkms-550-server", OLD, "hold ok installed")), [], ["held at"]),
-        (both(faults.not_loaded, secure_boot), [], ["Secure Boot", "not signed"]),
-        (both(faults.new_kernel, secure_boot), [], ["Secure Boot", "mokutil"]),
-        (both(faults.new_kernel, prebuilt), [], [NEXT_KERNEL, "prebuilt module"]),
+        (both(on_debian, faults.not_loaded, secure_boot), [], ["Secure Boot", "not signed"]),
+        (both(on_debian, faults.new_kernel, secure_boot), [], ["Secure Boot", "mokutil"]),
+        (both(on_debian, faults.new_kernel, prebuilt), [], [NEXT_KERNEL, "prebuilt module"]),
         (both(faults.off_the_bus, faults.new_kernel), ["gpu_needs_reboot"], ["without a driver", NEXT_KERNEL]),
         (both(faults.off_the_bus, half_upgraded), ["gpu_needs_reboot"], ["without a driver", OLD]),
         (both(faults.off_the_bus, faults.deleted_library), ["gpu_needs_reboot"], ["libcuda.so.1 would be missing"]),

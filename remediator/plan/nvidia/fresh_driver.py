@@ -1,85 +1,61 @@
-"""Installing a driver where there is none, or in place of one that does not suit."""
+"""Plans the installation of a driver where there is none, or in place of one that does not suit."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from exporter.host import hardware, paths, versions
-from exporter.host.facts import PciDevice, known, maybe
+from exporter.checks import catalogue as checks
+from exporter.host import hardware, versions
+from exporter.host.facts import Kernel, PciDevice, known
 from remediator.errors import RefusedError
 from remediator.plan import packages
-from remediator.plan.actions import BRANCH, VERSION, Choose, Execute, Manage, Write
+from remediator.plan.actions import BRANCH, VERSION, Argv, Choose
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import fabric, local_driver, modules, sources, vgpu
+from remediator.plan.nvidia import fabric, local_driver, modules, signed_modules, sources, vgpu
 from remediator.plan.nvidia.sources import Need, Source
-from remediator.plan.packages import Want, managers, repositories
+from remediator.plan.packages import DriverRequest, Want, repositories
 
-# What a new driver may push out: the old one's packages, and never the container toolkit's.
-_OLD_DRIVER = r"(?!.*container).*(nvidia|libcuda|libnvcuvid|libnvoptix|libxnvctrl|cuda-drivers).*"
-_BRANCHES = (470, 510, 515, 520, 525, 530, 535, 545, 550, 555, 560, 565, 570, 575, 580, 590, 595)
-_PINNED = "*nvidia* libcuda* libnvcuvid* libnvoptix* libxnvctrl* cuda-drivers*"
-_STALE_ON_LEAP = ("libnvidia-ml", "libnvidia-cfg")  # the distribution's own, which lag behind the module
 _TRAYS = (0x2941, 0x31A1, 0x31C2, 0x31C3)  # GB200 and GB300
 
 
 @dataclass(frozen=True)
 class _Choice:
+    """A source, and the branches that may be taken from it. The package index tells which of them exist."""
+
     source: Source
-    need: Need
-    branch: int | None  # if it is known before the package index is read
+    min_branch: int | None
+    max_branch: int | None
+
+    @property
+    def branch(self) -> str:
+        """Return the only branch that fits, the blank if there is an upper limit, or "" if the newest will do."""
+        if not self.max_branch:
+            return ""
+        return str(self.max_branch) if self.min_branch == self.max_branch else BRANCH
 
     def named(self, package: str) -> str:
-        return package.replace(BRANCH, str(self.branch)) if self.branch else package
+        return package.replace(BRANCH, self.branch or BRANCH)
 
 
 def steps(case: Case, *, replacing: bool) -> list[Step]:
+    """Return the steps that install a driver, with Fabric Manager on a board that needs it."""
     _refuse_beyond_packages(case)
     if file := case.options.driver_package:
-        return local_driver.steps(case, file, _OLD_DRIVER if replacing else "")
+        return local_driver.steps(case, file, modules.DRIVER_PACKAGES if replacing else "")
     choice = _choose(case)
-    source, tool = choice.source, packages.manager(case)
-    kernels = modules.kernels(case)
+    source = choice.source
     if source.dkms:
         modules.refuse_unsigned(case)
-    manager = _fabric_manager(case, choice)
-    names = [choice.named(name) for name in source.packages]
-    expected = case.facts.expected.driver
-    need = choice.need
-    query = f"^{names[0].replace(BRANCH, '[0-9]+')}$" if BRANCH in names[0] else names[0]
-    asked = (query, *([f"^{manager.replace(BRANCH, '[0-9]+')}$" if BRANCH in manager else manager] if manager else []))
-    choose = Choose(
-        (*tool.offers, *asked), tool.name, names[0], VERSION, expected, need.min_branch, need.max_branch, manager
-    )
-    wanted = f"driver {expected}" if expected else f"driver of {sources.branches(need.min_branch, need.max_branch)}"
-    wants = [Want(name, VERSION) for name in names]
+
+    plan = repositories.add(case, source.repository)
+    if source in sources.SOURCES:  # a site's own source must bring DKMS itself
+        plan += repositories.epel(case)
+    setup = packages.manager(case).driver_setup(case, _request(case, choice))
+    download, *installs = _install(case, choice, replacing=replacing or setup.replaces_packages)
+    plan += [packages.refresh(case), _find_version(case, choice, setup.search_options)]
+    plan += [*setup.before_download, download, *setup.before_install, *installs, *setup.after_install]
     if source.dkms:
-        wants += modules.build_tools(case, kernels)
-    if manager:
-        wants.append(Want(manager, VERSION))
-    stale = [name for name in _STALE_ON_LEAP if tool is managers.ZYPPER and name in packages.installed(case)]
-    what = f"the {source.flavour} driver{' and Fabric Manager' if manager else ''}"
-    download, install = packages.install(case, what, wants, _OLD_DRIVER if replacing or stale else "")
-    plan = [
-        *repositories.add(case, source.repository),
-        *(repositories.epel(case) if tool is managers.DNF and source in sources.SOURCES else ()),
-        packages.refresh(case),
-        *_dnf_branch(case, choice),
-        Step(f"Find the newest {wanted.removesuffix(' of ')} in {source.name}", choose),
-        *_apt_pin(case, choice),
-        download,
-    ]
-    if stale:  # rpm leaves one that something needs, and the install then decides
-        erase = Execute(("rpm", "--erase", *stale), optional=True)
-        plan.append(Step("Remove the distribution's own, older NVIDIA libraries", erase))
-    plan.append(install)
-    if tool is managers.ZYPPER:
-        lock = Manage(("zypper", "--non-interactive", "addlock", *_STALE_ON_LEAP), tool.name)
-        plan.append(Step("Keep the distribution's own, older NVIDIA libraries out", lock))
-        case.notes.append("openSUSE support is unverified: it has met only stand-in packages.")
-    if source.dkms:
-        plan += [modules.build(kernel, "nvidia", VERSION) for kernel in kernels]
-    if manager:
-        plan += part_of("fabric_manager", fabric.nvlink5_packages(case, source))
+        plan += [modules.build(kernel, "nvidia", VERSION) for kernel in modules.kernels(case)]
+    plan += part_of("fabric_manager", fabric.nvlink5_packages(case, source))
     if any(gpu.device in _TRAYS for gpu in known(case.facts.pci).gpus):
         case.notes.append("NVLink between GB200 or GB300 trays needs nvidia-imex, which is yours to set up.")
     return plan
@@ -101,41 +77,6 @@ def _refuse_beyond_packages(case: Case) -> None:
         raise RefusedError("This driver came from NVIDIA's .run file. Run nvidia-uninstall first, then try again.")
 
 
-def _choose(case: Case) -> _Choice:
-    facts, options = case.facts, case.options
-    pci = known(facts.pci)
-    _refuse_vgpu(pci.gpus)
-    needs = [
-        *sources.gpu_needs(pci.gpus),
-        Need("the command line", options.flavour, options.min_branch, options.max_branch),
-    ]
-    if facts.expected.driver:
-        branch = versions.numbers(facts.expected.driver)[0]
-        needs.append(Need("--expect.driver", "", branch, branch))
-    need = sources.intersect(needs)
-    # Where the host already has NVIDIA's repository, its packages outrank the distribution's of the same name.
-    preferred = [source for source in sources.SOURCES if source.repository == "cuda" and repositories.has_cuda(case)]
-    source = sources.choose(
-        (*options.sources, *preferred, *sources.SOURCES),
-        known(facts.system),
-        case.survey.architecture,
-        need,
-        fabric=known(facts.fabric) is not None,
-    )
-    need = sources.intersect([need, Need(source.name, source.flavour, source.min_branch, source.max_branch)])
-    top, low = need.max_branch, need.min_branch or 0
-    # Where each branch has its own packages, a range takes the newest on offer. A GPU's last branch is never undercut.
-    if (
-        BRANCH in source.packages[0]
-        and low != top
-        and all(top != gpu.max_branch for gpu in sources.gpu_needs(pci.gpus))
-    ):
-        return _Choice(source, need, None)
-    if top and low < top:
-        top = max((branch for branch in _BRANCHES if low <= branch <= top), default=top)
-    return _Choice(source, replace(need, min_branch=top or need.min_branch, max_branch=top), top)
-
-
 def _refuse_vgpu(gpus: tuple[PciDevice, ...]) -> None:
     virtual = [gpu for gpu in gpus if vgpu.is_vgpu(gpu)]
     if not virtual:
@@ -149,43 +90,99 @@ def _refuse_vgpu(gpus: tuple[PciDevice, ...]) -> None:
     )
 
 
+def _choose(case: Case) -> _Choice:
+    gpus = known(case.facts.pci).gpus
+    _refuse_vgpu(gpus)
+    gpu_needs = sources.gpu_needs(gpus)
+    needs = [*gpu_needs, *_users_needs(case)]
+    need = sources.intersect([*needs, *sources.implied_needs(needs)])
+    has_fabric = known(case.facts.fabric) is not None
+    system, architecture = known(case.facts.system), case.survey.architecture
+    source = sources.choose(_sources_in_order(case), system, architecture, need, fabric=has_fabric)
+
+    need = sources.intersect([need, Need(source.name, source.flavour, source.min_branch, source.max_branch)])
+    # A GPU's last branch is the only one that still gets fixes, so no older one is taken in its place.
+    if need.max_branch and any(gpu.max_branch == need.max_branch for gpu in gpu_needs):
+        return _Choice(source, need.max_branch, need.max_branch)
+    return _Choice(source, need.min_branch, need.max_branch)
+
+
+def _users_needs(case: Case) -> list[Need]:
+    options = case.options
+    needs = [Need("the command line", options.flavour, options.min_branch, options.max_branch)]
+    if expected := case.facts.expected.driver:
+        branch = versions.numbers(expected)[0]
+        needs.append(Need("--expect.driver", "", branch, branch))
+    return needs
+
+
+def _sources_in_order(case: Case) -> list[Source]:
+    ordered = list(case.options.sources)
+    if modules.would_be_rejected(case) or signed_modules.in_use(case):
+        ordered += sources.SIGNED_SOURCES
+    # Where the host already has NVIDIA's repository, its packages outrank the distribution's of the same name.
+    if repositories.has_cuda(case):
+        ordered += [source for source in sources.SOURCES if source.repository == "cuda"]
+    return [*ordered, *sources.SOURCES]
+
+
+def _request(case: Case, choice: _Choice) -> DriverRequest:
+    expected = case.facts.expected.driver
+    names_one_version = len(versions.numbers(expected)) > 1
+    version = expected if names_one_version else ""
+    return DriverRequest(choice.source.flavour, version, choice.branch, from_cuda=choice.source.repository == "cuda")
+
+
+def _find_version(case: Case, choice: _Choice, search_options: Argv) -> Step:
+    """Return the step that asks the package index for the newest version that fits."""
+    tool, expected = packages.manager(case), case.facts.expected.driver
+    package, companion = choice.named(choice.source.packages[0]), _fabric_manager(case, choice)
+    terms = [tool.search_term(name) for name in (package, companion) if name]
+    signed = tuple(want.name for want in _signed_modules(case, choice) if not want.optional)
+    argv = (*tool.offers, *search_options, *terms)
+    choose = Choose(
+        argv, tool.name, package, VERSION, expected, choice.min_branch, choice.max_branch, companion, signed
+    )
+    wanted = "driver"
+    if expected:
+        wanted += f" {expected}"
+    elif limits := sources.branches(choice.min_branch, choice.max_branch):
+        wanted += f" of {limits}"
+    return Step(f"Find the newest {wanted} in {choice.source.name}", choose)
+
+
+def _install(case: Case, choice: _Choice, *, replacing: bool) -> list[Step]:
+    source = choice.source
+    what = f"the {source.flavour} driver"
+    wants = [Want(choice.named(name), VERSION) for name in source.packages]
+    if source.dkms:
+        wants += modules.build_tools(case, modules.kernels(case))
+    wants += _signed_modules(case, choice)
+    if companion := _fabric_manager(case, choice):
+        what += " and Fabric Manager"
+        wants.append(Want(companion, VERSION))
+    may_remove = modules.DRIVER_PACKAGES if replacing else ""
+    removing = signed_modules.dkms_packages(case) if source.signed_modules else []
+    return packages.install(case, what, wants, may_remove, removing)
+
+
+def _signed_modules(case: Case, choice: _Choice) -> list[Want]:
+    if not choice.source.signed_modules:
+        return []
+    return signed_modules.wants(case, choice.named(choice.source.signed_modules), _kernels_to_run(case), VERSION)
+
+
+def _kernels_to_run(case: Case) -> list[Kernel]:
+    """Return the kernels that will run the new driver. An older kernel may have no signed module for it."""
+    kernels = modules.kernels(case)
+    will_reboot = known(case.facts.loaded) is not None or case.fails(checks.NOUVEAU_BOUND)
+    return kernels[-1:] if will_reboot else kernels
+
+
 def _fabric_manager(case: Case, choice: _Choice) -> str:
+    """Return Fabric Manager's package, or "" on a board that needs none."""
     if known(case.facts.fabric) is None:
         return ""
-    if choice.source.repository == "cuda" and choice.branch:
-        return fabric.nvidia_package(case, choice.branch)
+    if choice.source.repository == "cuda" and choice.max_branch:
+        return choice.named(fabric.nvidia_package_up_to(case, choice.max_branch))
     return choice.named(choice.source.fabric_manager)
-
-
-def _apt_pin(case: Case, choice: _Choice) -> Iterator[Step]:
-    """NVIDIA's repository has every branch under the same names, and an upgrade would take the newest."""
-    if packages.manager(case) is not managers.APT:
-        return
-    expected, branch = case.facts.expected.driver, choice.branch
-    exact = len(versions.numbers(expected)) > 1
-    if exact or (branch and choice.source.repository == "cuda"):
-        version = expected if exact else f"{branch}."
-        text = f"Package: {_PINNED}\nPin: version {version}*\nPin-Priority: 1001\n"
-        yield Step(f"Keep the driver at {version.rstrip('.')}", Write(paths.DRIVER_PIN, text))
-    elif maybe(case.survey.files.get(paths.DRIVER_PIN)):
-        case.notes.append(f"{paths.DRIVER_PIN} pins the driver's version. Remove it if the newest is wanted.")
-
-
-def _dnf_branch(case: Case, choice: _Choice) -> Iterator[Step]:
-    """As the pin does for apt. It comes before the search for a version, since a stream hides all others."""
-    source, tool, branch = choice.source, packages.manager(case), choice.branch
-    if tool is not managers.DNF or source.repository != "cuda":
-        return
-    dnf = tool.install[:-1]
-    if versions.numbers(known(case.facts.system).version) < (10,):
-        kind = "open" if source.flavour == "open" else "dkms"
-        stream = f"{branch}-{kind}" if branch else {"open": "open-dkms", "dkms": "latest-dkms"}[kind]
-        listing = Manage((*dnf, "module", "list", f"nvidia-driver:{stream}"), tool.name)
-        yield Step(f"Check that there is a {stream} stream", listing)
-        yield Step("Forget any earlier driver stream", Manage((*dnf, "module", "reset", "nvidia-driver"), tool.name))
-        enable = Manage((*dnf, "module", "enable", f"nvidia-driver:{stream}"), tool.name)
-        yield Step(f"Enable the {stream} stream", enable)
-    elif branch:
-        yield from packages.install(case, "dnf's versionlock plugin", [Want("python3-dnf-plugin-versionlock")])
-        lock = Manage((*dnf, "versionlock", "add", f"*nvidia*{branch}*"), tool.name)
-        yield Step(f"Keep the driver on branch {branch}", lock)

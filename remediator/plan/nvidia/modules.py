@@ -1,6 +1,5 @@
-"""The kernel module as a file: whether it would work, and how it is built. nouveau's blacklist is here too."""
+"""Plans how the kernel module is built with DKMS, and how nouveau is kept out of its way."""
 
-import re
 from collections.abc import Iterator
 
 from exporter.checks import commands, safety
@@ -13,46 +12,68 @@ from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.packages import Want
 
-_IMAGE_META = re.compile(r"linux-image-(?!extra|unsigned|signed)([a-z].*)")
+# What a new driver may push out: the old one's packages. The container toolkit's are not among them, and nor are
+# Ubuntu's kernels for NVIDIA's machines, such as linux-image-nvidia.
+DRIVER_PACKAGES = (
+    r"(?!.*container)(?!linux-(?!(modules|objects|signatures)-nvidia-))"
+    r".*(nvidia|libcuda|libnvcuvid|libnvoptix|libxnvctrl|cuda-drivers).*"
+)
+_BLACKLIST_LINES = ("blacklist nouveau", "options nouveau modeset=0")
+_DRACUT = ("dracut", "--force", "--regenerate-all")
+_INITRAMFS_BY_FAMILY = {"debian": ("update-initramfs", "-u", "-k", "all")}
+
+
+def would_be_rejected(case: Case) -> bool:
+    """Return whether Secure Boot would reject a module that DKMS builds.
+
+    DKMS signs with a key of its own, which only a person at the console can enrol.
+    """
+    facts = case.facts
+    if not known(facts.signatures_enforced) or case.survey.key_enrolled:
+        return False
+    module = known(facts.kernel).module
+    if module is None or not maybe(facts.dkms):
+        return True
+    # The site may sign with another key. A module under kernel/ came from a package, and tells nothing about DKMS.
+    return module.signature != "present" or "/kernel/" in module.path
 
 
 def refuse_unsigned(case: Case) -> None:
-    """Before a build: DKMS signs with a key of its own, which only a person at the console can enrol."""
-    facts = case.facts
-    if not known(facts.signatures_enforced) or case.survey.key_enrolled:
-        return
-    module = known(facts.kernel).module
-    if not (module and module.signature == "present" and maybe(facts.dkms)):
+    """Refuse a build whose module Secure Boot would reject."""
+    if would_be_rejected(case):
         raise RefusedError(f"Secure Boot is on, and would reject a module that DKMS builds. {commands.SIGN_MODULE}")
 
 
 def kernels(case: Case) -> list[Kernel]:
-    """The running kernel, and the one that boots next if that is another."""
+    """Return the running kernel, and the one that boots next if that is another."""
     running, following = known(case.facts.kernel), maybe(case.facts.next_kernel)
-    return [running, following] if following and following.release != running.release else [running]
+    if following and following.release != running.release:
+        return [running, following]
+    return [running]
 
 
 def buildable(facts: Facts) -> DkmsModule | None:
+    """Return the source that DKMS has of the installed driver, or None."""
     wanted = safety.driver_version(facts)
-    return next((dkms for dkms in maybe(facts.dkms) or () if dkms.has_source and dkms.version == wanted), None)
+    for source in maybe(facts.dkms) or ():
+        if source.has_source and source.version == wanted:
+            return source
+    return None
 
 
 def headers(case: Case, kernel: Kernel) -> list[Want]:
+    """Return the package with a kernel's headers, unless they are there."""
     if kernel.headers:
         return []
-    family, release = known(case.facts.system).family, kernel.release
-    if family == "rhel":
-        release, _, variant = release.partition("+")
-        return [Want(f"kernel-{variant}-devel-{release}" if variant else f"kernel-devel-{release}")]
-    return [Want(f"linux-headers-{release}" if family == "debian" else f"kernel-{release.rpartition('-')[2]}-devel")]
+    return [Want(packages.manager(case).headers(kernel.release))]
 
 
 def build_tools(case: Case, kernels: list[Kernel]) -> list[Want]:
-    """Also the headers' metapackage, without which the next kernel would arrive with no module."""
-    present = packages.installed(case)
-    metas = [f"linux-headers-{match[1]}" for match in map(_IMAGE_META.fullmatch, present) if match]
+    """Return what is missing for DKMS to build for these kernels, and for later ones."""
     needed = [want for kernel in kernels for want in headers(case, kernel)]
-    return [*needed, *(Want(name) for name in ("dkms", *metas) if name not in present)]
+    if "dkms" not in packages.installed(case):
+        needed.append(Want("dkms"))
+    return needed + packages.manager(case).dkms_companions(case, kernels)
 
 
 def build(kernel: Kernel, name: str, version: str) -> Step:
@@ -61,12 +82,16 @@ def build(kernel: Kernel, name: str, version: str) -> Step:
 
 
 def blacklist_nouveau(case: Case) -> Iterator[Step]:
-    text = maybe(case.survey.files.get(paths.NOUVEAU_BLACKLIST)) or ""
-    missing = [line for line in ("blacklist nouveau", "options nouveau modeset=0") if line not in text.splitlines()]
-    if missing:
-        yield Step("Blacklist nouveau", Write(paths.NOUVEAU_BLACKLIST, "\n".join([*text.splitlines(), *missing, ""])))
-    dracut = "dracut" in case.survey.programs and "update-initramfs" not in case.survey.programs
-    command: tuple[str, ...] = ("dracut", "--force", "--regenerate-all")
-    if known(case.facts.system).family == "debian" and not dracut:
-        command = ("update-initramfs", "-u", "-k", "all")
-    yield Step("Rebuild the initramfs, so that nouveau stays out at boot", Execute(command, 1800, if_installed=True))
+    """Yield the steps that keep nouveau from loading at the next boot."""
+    lines = (maybe(case.survey.files.get(paths.NOUVEAU_BLACKLIST)) or "").splitlines()
+    if missing := [line for line in _BLACKLIST_LINES if line not in lines]:
+        yield Step("Blacklist nouveau", Write(paths.NOUVEAU_BLACKLIST, "\n".join([*lines, *missing, ""])))
+    rebuild = Execute(_initramfs_command(case), 1800, if_installed=True)
+    yield Step("Rebuild the initramfs, so that nouveau stays out at boot", rebuild)
+
+
+def _initramfs_command(case: Case) -> tuple[str, ...]:
+    programs = case.survey.programs
+    if "dracut" in programs and "update-initramfs" not in programs:
+        return _DRACUT
+    return _INITRAMFS_BY_FAMILY.get(known(case.facts.system).family, _DRACUT)

@@ -1,7 +1,7 @@
-"""Where a driver can come from, and which source suits all of a node's GPUs at once."""
+"""Lists where a driver can come from, and chooses the source that suits all of a node's GPUs at once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from exporter.host import hardware
 from exporter.host.facts import Flavour, PciDevice, System
@@ -33,9 +33,10 @@ class Source:
     fabric_manager: str = ""  # the package, if the source has one
     dkms: bool = True
     architectures: tuple[str, ...] = ARCHITECTURES
+    signed_modules: str = ""  # how the names of its packages with one kernel's signed module begin
 
 
-_UBUNTU = ("ubuntu-22.04", "ubuntu-24.04")
+_UBUNTU = ("ubuntu-22.04", "ubuntu-24.04", "ubuntu-26.04")
 _EL = ("rhel-8", "rhel-9", "rhel-10")
 _NON_FREE = ("nvidia-driver", "nvidia-kernel-dkms", "nvidia-smi", "libcuda1", "libnvidia-ml1")
 _MANAGER = "nvidia-fabricmanager"
@@ -48,6 +49,16 @@ def _non_free(release: int, branch: int) -> Source:
 def _ubuntu(flavour: Flavour, suffix: str, first: int) -> Source:
     packages = (f"nvidia-driver-{BRANCH}-{suffix}",)
     return Source(f"Ubuntu's -{suffix} packages", _UBUNTU, flavour, packages, first, None, "", f"{_MANAGER}-{BRANCH}")
+
+
+def _ubuntu_signed(flavour: Flavour, suffix: str, first: int) -> Source:
+    return replace(
+        _ubuntu(flavour, suffix, first),
+        name=f"Ubuntu's signed -{suffix} packages",
+        packages=(f"nvidia-headless-no-dkms-{BRANCH}-{suffix}", f"nvidia-utils-{BRANCH}-server"),
+        dkms=False,
+        signed_modules=f"linux-modules-nvidia-{BRANCH}-{suffix}",
+    )
 
 
 def _cuda(systems: tuple[str, ...], flavour: Flavour, first: int, *packages: str) -> Source:
@@ -75,6 +86,8 @@ SOURCES = (  # the first that fits is taken
     _leap(16, "open", "G07", 590, None),
     _leap(16, "proprietary", "G06", 580, 580),
 )
+# These come before the others where Secure Boot rules DKMS out, or where the node already uses such modules.
+SIGNED_SOURCES = (_ubuntu_signed("proprietary", "server", 470), _ubuntu_signed("open", "server-open", 535))
 
 
 @dataclass(frozen=True)
@@ -90,22 +103,39 @@ class Need:
 
 
 def branches(low: int | None, high: int | None) -> str:
+    """Return a range of branches in words, or "" if it has no limit."""
+    if low and low == high:
+        return f"branch {low}"
     if low and high:
-        return f"branch {low}" if low == high else f"a branch from {low} to {high}"
-    return f"branch {low} or newer" if low else f"branch {high} or older" if high else ""
+        return f"a branch from {low} to {high}"
+    if low:
+        return f"branch {low} or newer"
+    if high:
+        return f"branch {high} or older"
+    return ""
 
 
 def gpu_needs(gpus: Iterable[PciDevice]) -> list[Need]:
     needs: dict[int, Need] = {}
     for gpu in gpus:
-        row = hardware.generation(gpu.device)
+        row, oldest = hardware.generation(gpu.device), hardware.oldest_branch_to_install(gpu.device)
         who = f"GPU {gpu.address} ({gpu.vendor:04x}:{gpu.device:04x}, {row.name})"
-        needs.setdefault(gpu.device, Need(who, row.flavour, row.min_branch, row.max_branch))
+        needs.setdefault(gpu.device, Need(who, row.flavour, oldest, row.max_branch))
     return list(needs.values())
 
 
+def implied_needs(needs: Sequence[Need]) -> list[Need]:
+    """Return what follows from these needs, given that the newest branches have no proprietary module."""
+    last = hardware.LAST_PROPRIETARY_BRANCH
+    if any(need.flavour == "proprietary" for need in needs):
+        return [Need("the proprietary module", max_branch=last)]
+    if any(need.min_branch and need.min_branch > last for need in needs):
+        return [Need(f"a branch after {last}", "open")]
+    return []
+
+
 def intersect(needs: Sequence[Need]) -> Need:
-    """One module drives every GPU of a node."""
+    """Return what meets all needs at once, since one module drives every GPU of a node."""
     for first in needs:
         for second in needs:
             if _clash(first, second):
@@ -120,7 +150,7 @@ def intersect(needs: Sequence[Need]) -> Need:
 
 
 def system_names(system: System) -> tuple[str, ...]:
-    """How a source may name this system, the built-in spelling first."""
+    """Return the names by which a source may list this system, the built-in spelling first."""
     major = system.version.partition(".")[0]
     own = (f"{system.id}-{major}", f"{system.id}-{system.version}")
     return (f"rhel-{major}", *own) if system.id in _ENTERPRISE_LINUX else own
@@ -153,9 +183,12 @@ def _objection(source: Source, architecture: str, need: Need, fabric: bool) -> s
     offer = Need(source.name, source.flavour, source.min_branch, source.max_branch)
     if _clash(offer, need) or _clash(need, offer):
         return f"has only {branches(source.min_branch, source.max_branch)}"
-    return "has no Fabric Manager, which this board needs" if fabric and not source.fabric_manager else ""
+    if fabric and not source.fabric_manager:
+        return "has no Fabric Manager, which this board needs"
+    return ""
 
 
 def _clash(first: Need, second: Need) -> bool:
-    flavours = {first.flavour, second.flavour} == {"open", "proprietary"}
-    return flavours or bool(first.min_branch and second.max_branch and first.min_branch > second.max_branch)
+    if {first.flavour, second.flavour} == {"open", "proprietary"}:
+        return True
+    return bool(first.min_branch and second.max_branch and first.min_branch > second.max_branch)

@@ -1,4 +1,4 @@
-"""Telling a vGPU from a whole GPU. A guest sees the card's own device id, with a subsystem id for the vGPU type.
+"""Tells a vGPU from a whole GPU. A guest sees the card's own device id, with a subsystem id for the vGPU type.
 
 The ids are those that NVIDIA's 595 driver knows, which begin with Turing.
 """
@@ -56,5 +56,8 @@ _SUBSYSTEMS = {
 
 
 def is_vgpu(gpu: PciDevice) -> bool:
-    spans = (span.split("-") for span in _SUBSYSTEMS.get(gpu.device, "").split())
-    return any(int(span[0], 16) <= gpu.subsystem_device <= int(span[-1], 16) for span in spans)
+    for span in _SUBSYSTEMS.get(gpu.device, "").split():
+        ends = span.split("-")
+        if int(ends[0], 16) <= gpu.subsystem_device <= int(ends[-1], 16):
+            return True
+    return False

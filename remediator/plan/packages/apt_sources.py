@@ -1,4 +1,4 @@
-"""Adding components to Debian's own entries, in both of apt's formats, and to no one else's."""
+"""Adds components to Debian's own entries, in both of apt's formats, and to no one else's."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class _Entry:
 
 
 def with_components(path: str, text: str, components: Sequence[str], mirrors: Sequence[str] = ()) -> str | None:
-    """The file with the missing components added; None if it has no entry of Debian's."""
+    """Return the file with the missing components added, or None if it has no entry of Debian's."""
     entries = _stanzas(text) if path.endswith(".sources") else _lines(text)
     debian = [entry for entry in entries if _is_debian(entry, mirrors)]
     for entry in reversed(debian):

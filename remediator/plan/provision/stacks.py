@@ -1,6 +1,7 @@
-"""The recipe for a vendor whose row says it all: apt repositories, a kernel module and the tools of its probe."""
+"""Plans for a vendor whose row says it all: apt repositories, a kernel module and the tools of its probe."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from exporter.checks import catalogue as checks
 from exporter.checks.driver import is_driven
@@ -18,12 +19,21 @@ from remediator.plan.packages import Want, repositories
 _ARCHITECTURE = "x86_64"
 
 
+@dataclass(frozen=True)
+class _Part:
+    """Packages that are installed together, and the vendor's repository that has them."""
+
+    what: str
+    archive: Archive | None
+    wants: list[Want]
+
+
 def systems(vendor: Vendor) -> list[str]:
     return list(dict.fromkeys(system for stack in vendor.stacks for system in stack.systems))
 
 
 def steps(case: Case) -> list[Step]:
-    """A driver that has taken its GPUs is left alone, even the kernel's own."""
+    """Return the steps that install and load the stack. A driver that has taken its GPUs is left alone."""
     pci = known(case.facts.pci)
     if not pci.unwatched or not (case.installing or case.wants(checks.DRIVER_NOT_LOADED)):
         return []
@@ -33,7 +43,8 @@ def steps(case: Case) -> list[Step]:
     if not idle:
         return _install(case, vendor, stack, [])
     loaded, running = stack.module in pci.modules, known(case.facts.kernel)
-    if case.options.stage == "first_boot" or (not case.installing and not loaded and _path(case, stack, running)):
+    only_unloaded = not case.installing and not loaded and _path(case, stack, running)
+    if only_unloaded or case.options.stage == "first_boot":
         return [load]
     _refuse_old_kernel(stack, idle, running)
     disk = _install(case, vendor, stack, modules.kernels(case))
@@ -68,31 +79,49 @@ def _one_stack(vendor: Vendor, gpus: list[PciDevice], *, strict: bool) -> Stack:
 
 
 def _install(case: Case, vendor: Vendor, stack: Stack, kernels: list[Kernel]) -> list[Step]:
-    """What is missing of the tools, and of the module for these kernels."""
-    present = packages.installed(case)
-    wants: dict[str, tuple[Archive | None, list[Want]]] = {}
-    # Ubuntu's cloud kernels leave the GPU drivers, and the modules that those rest on, to an extra package.
-    extras = [f"linux-modules-extra-{kernel.release}" for kernel in kernels if not _path(case, stack, kernel)]
-    driver = [*extras, *(stack.dkms.packages if stack.dkms and kernels else ())]
+    """Return the steps that install what is missing of the tools, and of the module for these kernels."""
+    without_module = [kernel for kernel in kernels if not _path(case, stack, kernel)]
     unbuilt = [kernel for kernel in kernels if stack.dkms and not _path(case, stack, kernel).startswith("updates/")]
-    needed = [Want(name) for name in driver if name not in present]
+    if without_module or unbuilt:
+        _codename(case, vendor, stack)  # refuses a system that has no recipe
+    # Ubuntu's cloud kernels leave the GPU drivers, and the modules that those rest on, to an extra package.
+    extras = [want for kernel in without_module for want in packages.manager(case).extra_modules(case, kernel.release)]
+    driver = _missing_driver(case, stack, unbuilt) if kernels else []
+    parts = [
+        _Part("the kernel's extra modules", None, extras),
+        _Part(f"the {stack.module} driver", stack.dkms, driver),
+        _Part(f"{vendor.title}'s tools", stack.tools, _missing_tools(case, vendor, stack)),
+    ]
+    found = []
+    if missing := [part for part in parts if part.wants]:
+        codename = _codename(case, vendor, stack)
+        archives = {part.archive.name: part.archive for part in missing if part.archive}
+        for archive in archives.values():
+            found += _repository(case, archive, codename)
+        installs = [step for part in missing for step in packages.install(case, part.what, part.wants)]
+        found += [packages.refresh(case), *packages.downloads_first(installs)]
+    found += _build(stack, unbuilt)
+    return part_of("driver_install" if kernels else "toolkit", found)
+
+
+def _missing_driver(case: Case, stack: Stack, unbuilt: list[Kernel]) -> list[Want]:
+    if stack.dkms is None:
+        return []
+    wants = [Want(name) for name in stack.dkms.packages if name not in packages.installed(case)]
     if unbuilt:
         modules.refuse_unsigned(case)
-        needed += modules.build_tools(case, unbuilt)
-    if needed:
-        wants[f"the {stack.module} driver"] = (stack.dkms, needed)
-    can_probe = any(probe.argv[0] in case.survey.programs for probe in vendor.probes)
-    tools = [Want(name) for name in stack.tools.packages if name not in present]
-    if tools and not (can_probe and (not stack.runtime or stack.runtime in present)):
-        wants[f"{vendor.title}'s tools"] = (stack.tools, tools)
-    found: list[Step] = []
-    if wants:
-        codename = _codename(case, vendor, stack)
-        archives = {archive.name: archive for archive, _ in wants.values() if archive}
-        found += [step for archive in archives.values() for step in _repository(case, archive, codename)]
-        installs = [step for what, (_, names) in wants.items() for step in packages.install(case, what, names)]
-        found += [packages.refresh(case), *packages.downloads_first(installs)]
-    return part_of("driver_install" if kernels else "toolkit", [*found, *_build(stack, unbuilt)])
+        wants += modules.build_tools(case, unbuilt)
+    return wants
+
+
+def _missing_tools(case: Case, vendor: Vendor, stack: Stack) -> list[Want]:
+    """Return the tools to install, unless the node has a probe that can see its GPUs."""
+    present = packages.installed(case)
+    has_probe = any(probe.argv[0] in case.survey.programs for probe in vendor.probes)
+    has_runtime = not stack.runtime or stack.runtime in present
+    if has_probe and has_runtime:
+        return []
+    return [Want(name) for name in stack.tools.packages if name not in present]
 
 
 def _build(stack: Stack, kernels: list[Kernel]) -> Iterator[Step]:
