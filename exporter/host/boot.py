@@ -1,23 +1,17 @@
 """Which kernel runs, and which one the boot loader would start next."""
 
+import posixpath
 import re
-import shlex
-from dataclasses import dataclass, field
 
-from exporter.host import versions
-from exporter.host.root import MIB, Root, UnreadableError
-from exporter.host.system import assignments
+from exporter.host import system, versions
+from exporter.host.grub import files, interpreter, script
+from exporter.host.root import Root, UnreadableError
 
 _RELEASE = re.compile(r"[0-9][\w.+~-]{0,63}", re.A)
 _IMAGE = re.compile(r"(?:vmlinu[xz]|Image)-([0-9]\S*?)(?:\.gz|\.efi\.signed|\.old|\.dpkg-\w+)?")
 _GRUB_DIRECTORIES = ("/boot/grub", "/boot/grub2")
-
-
-@dataclass
-class _Entry:
-    names: list[str]  # its title and its id
-    release: str = ""
-    children: list["_Entry"] = field(default_factory=list)
+_EFI_DIRECTORIES = ("redhat", "centos", "rocky", "almalinux", "fedora", "amzn")
+_LOADER_INFO = "/sys/firmware/efi/efivars/LoaderInfo-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 
 
 def running(root: Root) -> str:
@@ -28,65 +22,91 @@ def running(root: Root) -> str:
 
 
 def next_release(root: Root) -> str:
-    """GRUB's choice if it has one, else the newest kernel. A host with no kernel on disk boots the same one again."""
-    installed = {match[1] for match in map(_IMAGE.fullmatch, root.names("/boot")) if match}
-    installed = installed or {path.split("/")[-2] for path in root.glob("/usr/lib/modules/*/vmlinuz")}
-    if not installed:  # the images are on a partition that is not mounted: each still has its modules here
-        indexes = (path for top in ("/lib", "/usr/lib") for path in root.glob(f"{top}/modules/*/modules.dep"))
-        installed = {running(root), *(path.split("/")[-2] for path in indexes)}
-    installed = set(filter(_RELEASE.fullmatch, installed))
-    if len(installed) < 2:
-        return installed.pop() if installed else running(root)
-    newest_first = sorted(installed, key=versions.sort_key, reverse=True)
-    chosen = _grub_choice(root, newest_first)
-    return chosen if chosen in installed else newest_first[0]
+    """Return the kernel that GRUB will choose, or the newest one on a host without GRUB.
 
-
-def _grub_choice(root: Root, newest_first: list[str]) -> str:
-    directory = root.first(*(f"{path}/grub.cfg" for path in _GRUB_DIRECTORIES)).removesuffix("/grub.cfg")
-    directory = directory or root.first(*_GRUB_DIRECTORIES)
-    if not directory:
-        return ""
-    saved = assignments(root.text(f"{directory}/grubenv"))
-    default, menu = root.parsed(f"{directory}/grub.cfg", _parse_menu) or ("${saved_entry}", [])
-    choice = saved.get("next_entry") or (saved.get("saved_entry", "") if "saved_entry" in default else default) or "0"
-    if not any(entry.release for entry in menu):  # the boot loader specification: a file per kernel, newest first
-        menu = [_Entry([release], release) for release in newest_first]
-        named = [release for release in newest_first if choice.endswith(f"-{release}") or f"({release})" in choice]
-        choice = named[0] if named else choice
-    return _select(menu, choice) or menu[0].release  # GRUB, too, falls back to the first entry
-
-
-def _select(menu: list[_Entry], choice: str) -> str:
-    step, _, rest = choice.partition(">")
-    for position, entry in enumerate(menu):
-        if step == str(position) or step in entry.names:
-            return _select(entry.children, rest or "0") if entry.children else entry.release
-    return ""
-
-
-def _parse_menu(root: Root, path: str) -> tuple[str, list[_Entry]]:
-    """The default entry and the menu, from a grub.cfg as grub-mkconfig writes it."""
-    default = "0"
-    stack = [_Entry([])]
-    for line in map(str.strip, root.text(path, 4 * MIB).splitlines()):
-        keyword, _, rest = line.replace("\t", " ").partition(" ")
-        if keyword == "set" and rest.startswith("default=") and "next_entry" not in rest:
-            default = rest.removeprefix("default=").strip("\"'")
-        elif line.endswith("{"):
-            stack.append(_Entry(_words(rest)))
-            if keyword in ("menuentry", "submenu") and len(stack) < 8:
-                stack[-2].children.append(stack[-1])
-        elif line == "}" and len(stack) > 1:
-            stack.pop()
-        elif keyword in ("linux", "linux16", "linuxefi") and rest:
-            image = _IMAGE.fullmatch(rest.split()[0].rpartition("/")[2])
-            stack[-1].release = image[1] if image else ""
-    return default, stack[0].children
-
-
-def _words(text: str) -> list[str]:
+    Raises UnreadableError if GRUB's choice cannot be told, or is not one of the installed kernels. A host with no
+    kernel on disk boots the same one again.
+    """
+    installed = _installed(root)
+    if not installed:
+        return running(root)
     try:
-        return shlex.split(text[:2000])
-    except ValueError:
-        return []
+        choice = _grub_choice(root)
+    except UnreadableError as error:
+        if len(installed) == 1:  # however the script runs, it has no other kernel to pick
+            return installed.pop()
+        raise UnreadableError(
+            f"GRUB's default entry cannot be told, because {error}. {_advice(root, 'Correct that, or set')}"
+        ) from None
+    if choice is None:
+        return max(installed, key=versions.sort_key)
+
+    release = _release_of(root, choice.image)
+    if release in installed:
+        return release
+    problem = f"kernel {release}, which is not installed" if release else "none of this system's kernels"
+    raise UnreadableError(f"GRUB's default ({choice.place}) starts {problem}. {_advice(root, 'Set')}")
+
+
+def _installed(root: Root) -> set[str]:
+    releases = {match[1] for match in map(_IMAGE.fullmatch, root.names("/boot")) if match}
+    if not releases:
+        releases = {path.split("/")[-2] for path in root.glob("/usr/lib/modules/*/vmlinuz")}
+    if not releases:  # the images are on a partition that is not mounted: each still has its modules here
+        indexes = (path for top in ("/lib", "/usr/lib") for path in root.glob(f"{top}/modules/*/modules.dep"))
+        releases = {running(root), *(path.split("/")[-2] for path in indexes)}
+    return set(filter(_RELEASE.fullmatch, releases))
+
+
+def _grub_choice(root: Root) -> interpreter.Choice | None:
+    """Return None if the host does not boot through GRUB."""
+    if _was_started_by_systemd_boot(root):  # a grub.cfg is then a leftover
+        return None
+    red_hat = system.read(root).family == "rhel"
+    if config := _grub_config(root, red_hat):
+        return interpreter.choose(root, config, red_hat=red_hat)
+    for directory in _GRUB_DIRECTORIES:
+        saved = root.parsed(f"{directory}/grubenv", files.read_environment) or {}
+        if saved.get("saved_entry") or saved.get("next_entry"):
+            raise UnreadableError(f"{directory}/grubenv names an entry, but no grub.cfg was found")
+    return None
+
+
+def _grub_config(root: Root, red_hat: bool) -> str:
+    """Return the path of the grub.cfg that holds the menu, or "".
+
+    With UEFI, RHEL 8 keeps it on the EFI partition and ignores /boot/grub2/grub.cfg. Elsewhere the file on that
+    partition only leads to the one under /boot.
+    """
+    usual = root.first(*(f"{directory}/grub.cfg" for directory in _GRUB_DIRECTORIES))
+    if red_hat and (not usual or root.exists("/sys/firmware/efi")):
+        for name in _EFI_DIRECTORIES:
+            path = f"/boot/efi/EFI/{name}/grub.cfg"
+            if root.parsed(path, _holds_a_menu):
+                return path
+    return usual
+
+
+def _holds_a_menu(root: Root, path: str) -> bool:
+    return re.search(r"^[ \t]*(?:blscfg|menuentry)\b", root.text(path, script.MAX_BYTES), re.MULTILINE) is not None
+
+
+def _was_started_by_systemd_boot(root: Root) -> bool:
+    # Reading a firmware variable is slow, and this one does not change while the host runs.
+    name = root.remember(_LOADER_INFO, system.boot_id(root), lambda: root.read(_LOADER_INFO))
+    return "systemd-boot".encode("utf-16-le") in (name or b"")
+
+
+def _release_of(root: Root, image: str) -> str:
+    """Return the release in a kernel image's name, or in the name that a link such as /vmlinuz leads to, or ""."""
+    match = _IMAGE.fullmatch(posixpath.basename(image))
+    if not match and (link := files.locate(root, image)):
+        match = _IMAGE.fullmatch(posixpath.basename(root.resolve(link)))
+    return match[1] if match and _RELEASE.fullmatch(match[1]) else ""
+
+
+def _advice(root: Root, verb: str) -> str:
+    if root.exists("/boot/loader/entries") and root.exists("/boot/grub2"):
+        return f"{verb} the default to an installed kernel with `grubby --set-default`"
+    command = "grub2-mkconfig -o /boot/grub2/grub.cfg" if root.exists("/boot/grub2") else "update-grub"
+    return f"{verb} GRUB_DEFAULT in /etc/default/grub to an installed kernel and run `{command}`"

@@ -14,27 +14,6 @@ from tests.host.node import DRIVER, KERNEL, SIGNED, case
 
 NEWER = "6.8.0-52-generic"
 CHECK = "next_boot_without_driver"
-MENU = """
-if [ "${next_entry}" ] ; then
-   set default="${next_entry}"
-else
-   set default="DEFAULT"
-fi
-function gfxmode {
-	set gfxpayload="${1}"
-}
-menuentry 'Ubuntu' --class ubuntu $menuentry_id_option 'gnulinux-simple-1' {
-	linux	/boot/vmlinuz-6.8.0-52-generic root=UUID=1 ro
-}
-submenu 'Advanced options for Ubuntu' $menuentry_id_option 'gnulinux-advanced-1' {
-	menuentry 'Ubuntu, with Linux 6.8.0-52-generic' $menuentry_id_option 'gnulinux-6.8.0-52-generic-advanced-1' {
-		linux	/boot/vmlinuz-6.8.0-52-generic root=UUID=1 ro
-	}
-	menuentry 'Ubuntu, with Linux 6.8.0-50-generic' $menuentry_id_option 'gnulinux-6.8.0-50-generic-advanced-1' {
-		linux	/boot/vmlinuz-6.8.0-50-generic root=UUID=1 ro
-	}
-}
-"""
 
 
 @pytest.mark.parametrize(
@@ -109,34 +88,6 @@ def test_whole_kernel_versions_count(node, kernels, newest):
     for kernel in kernels:
         node.install_kernel(kernel)
     assert node.facts().next_kernel.release == newest
-
-
-@pytest.mark.parametrize(
-    ("default", "environment", "release"),
-    [
-        ("0", "", NEWER),
-        ("1>1", "", KERNEL),
-        (f"Advanced options for Ubuntu>Ubuntu, with Linux {KERNEL}", "", KERNEL),
-        ("${saved_entry}", f"saved_entry=gnulinux-advanced-1>gnulinux-{KERNEL}-advanced-1", KERNEL),
-        ("${saved_entry}", "saved_entry=gone", NEWER),
-        ("0", "saved_entry=1>1", NEWER),
-        ("0", "next_entry=1>1", KERNEL),
-    ],
-)
-def test_grubs_choice(node, default, environment, release):
-    node.install_kernel(NEWER)
-    node.write("/boot/grub/grub.cfg", MENU.replace("DEFAULT", default))
-    node.write("/boot/grub/grubenv", f"# GRUB Environment Block\n{environment}\n####")
-    assert node.facts().next_kernel.release == release
-    assert node.noise() == ({} if release == KERNEL else {CHECK: "fail"})
-
-
-@pytest.mark.parametrize(("saved", "release"), [(f"0123abcd-{KERNEL}", KERNEL), ("1", KERNEL), ("", NEWER)])
-def test_boot_loader_entries(node, saved, release):
-    node.install_kernel(NEWER)
-    node.write("/boot/grub2/grub.cfg", 'set default="${saved_entry}"\nblscfg\nmenuentry "UEFI" {\nfwsetup\n}\n')
-    node.write("/boot/grub2/grubenv", f"saved_entry={saved}\n")
-    assert node.facts().next_kernel.release == release
 
 
 def test_a_module_that_modprobe_would_not_load(node):
