@@ -1,9 +1,10 @@
 """Read a YAML file that a person wrote, and say plainly what is wrong with it. No message quotes the file's values."""
 
 import codecs
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from exporter import duration
 
@@ -42,24 +43,15 @@ def load_yaml(path: Path) -> object:
     """The file's one document; None if it is empty."""
     import yaml  # only a process that has a config file pays for it
 
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-            """PyYAML lets the second of two equal keys win, which would silently drop a user or a setting."""
-            seen = set()
-            for key, _ in node.value:
-                if isinstance(key, yaml.ScalarNode):
-                    if key.value in seen:
-                        raise ConfigError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} appears twice")
-                    seen.add(key.value)
-            return super().construct_mapping(node, deep)
+    from exporter import yaml_loader
 
+    text = read_text(path)
     try:
-        return yaml.load(read_text(path), Loader)
-    except ConfigError:
-        raise
+        return yaml.load(text, yaml_loader.Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        kind = "" if isinstance(error, yaml_loader.RefusedError) else "not valid YAML: "
+        raise ConfigError(f"{path}{line}: {kind}{error.problem}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise ConfigError(f"{path}: not valid YAML ({type(error).__name__})") from None
 
@@ -74,6 +66,10 @@ class Section:
         self._data = {str(key).lower(): value for key, value in (data or {}).items() if value is not None}
         if unknown := sorted({str(key).lower() for key in data or {}} - {key.lower() for key in keys}):
             raise ConfigError(f"{where}: unknown key {unknown[0][:60]!r}; expected one of {', '.join(keys)}")
+        spellings: dict[str, object] = {}
+        for key in data or {}:
+            if (first := spellings.setdefault(str(key).lower(), key)) != key:
+                raise ConfigError(f"{where}: {first!r} and {key!r} are the same key; keep one of them")
 
     def __contains__(self, key: str) -> bool:
         return key.lower() in self._data
@@ -84,6 +80,8 @@ class Section:
     def get(self, key: str, default: T) -> T:
         """The value, which must have the type of `default`."""
         value = self._data.get(key.lower(), default)
+        if type(default) is int and isinstance(value, str) and re.fullmatch(r"0[0-9]{1,18}", value):
+            value = int(value)  # the loader leaves a number with a leading zero as it was typed
         if type(value) is not type(default):
             raise self.error(key, f"expected {_KINDS[type(default)]}")
         return value

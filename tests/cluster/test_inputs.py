@@ -113,7 +113,7 @@ def test_a_policy_as_people_save_it(tmp_path):
         ("timeZone: ../../etc/passwd", "timeZone"),
         ("windows: [{days: [caturday]}]", "not a day"),
         ("windows: [{start: '25:00'}]", "not a time"),
-        ("windows: [{start: 22:00}]", "start: expected text"),
+        ("windows: [{start: 2200}]", "start: expected text"),
     ],
 )
 def test_a_wrong_policy_is_refused_by_name(tmp_path, text, named):

@@ -99,4 +99,7 @@ def _overrides(file: Section, kind: str) -> dict[int, str]:
             raise file.error(kind, f"{str(code)[:40]!r} is not a code; expected entries such as `109: ignore`")
         if not isinstance(action, str) or action.lower() not in ACTIONS:
             raise file.error(kind, f"the action for {code} is none of {', '.join(ACTIONS)}")
-    return {int(str(code)): str(action).lower() for code, action in table.items()}
+    overrides = {int(str(code)): str(action).lower() for code, action in table.items()}
+    if len(overrides) < len(table):
+        raise file.error(kind, "a code appears twice, once with a leading zero; keep one of them")
+    return overrides
