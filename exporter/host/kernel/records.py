@@ -36,14 +36,24 @@ def parse(line: str) -> Record:
 
 def parse_saved(line: str) -> Record:
     """Like `parse`, for a log that went through hands: grep, pdsh, a ticket or a terminal put more in front of it."""
-    line = _TERMINAL_CODE.sub("", line).replace("\N{NO-BREAK SPACE}", " ").strip("\ufeff\0 \t\r\n")
-    record = parse(line)
+    record = parse(without_decoration(line))
     start = _DRIVER_TEXT.search(record.text)
     if not start or start.start() == 0:
         return record
     before = record.text[: start.start()]
     userspace = record.userspace or bool(_PROCESS_TAG.search(before))
     return record._replace(text=record.text[start.start() :], userspace=userspace)
+
+
+def without_decoration(line: str) -> str:
+    """Return the line without a terminal's colour codes, and without what an editor leaves around it."""
+    return _TERMINAL_CODE.sub("", line).replace("\N{NO-BREAK SPACE}", " ").strip("\ufeff\0 \t\r\n")
+
+
+def has_frame(line: str) -> bool:
+    """Return whether the line begins with a time or a priority, as a log's own lines do."""
+    frame = _KMSG.match(line) or _FRAME.match(line)
+    return bool(frame and frame.end())
 
 
 # The facility is priority >> 3, and the kernel turns a facility 0 written from user space into 1.
@@ -76,6 +86,8 @@ def _from_journal_json(line: str) -> Record:
     except (ValueError, RecursionError):
         return Record(line)
     text, stamp = entry.get("MESSAGE"), str(entry.get("_SOURCE_MONOTONIC_TIMESTAMP"))
+    if isinstance(text, list) and all(isinstance(byte, int) and 0 <= byte < 256 for byte in text):
+        text = bytes(text).decode(errors="replace")  # how the journal gives a message that is not printable UTF-8
     if not isinstance(text, str):
         return Record(line)
     userspace = entry.get("_TRANSPORT", "kernel") != "kernel" or entry.get("SYSLOG_FACILITY", "0") != "0"
