@@ -64,6 +64,7 @@ def build() -> Dashboard:
         [
             Column("State", query=rows, words=SEVERITIES, width=110),
             Column("Node", "node", link=TO_NODE),
+            Column("Warnings", query=f"count by (node) (nvidia_host_check_warning{{{NODE}}}) or 0 * {health.NODES}"),
             Column("Working GPUs", query=f"sum by (node) ({_UP})"),
             Column("On the bus", query=f"max by (node) (nvidia_host_gpus{{{NODE}}} > 0)"),
             Column("Utilisation", query=f"avg by (node) ({_per_gpu('utilization_gpu_ratio')})", unit=RATIO),

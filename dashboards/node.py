@@ -77,10 +77,11 @@ def build() -> Dashboard:
         "Checks",
         "Every check that applies to this node. A gap means that it did not apply, or that the exporter was down.",
         {
-            "{{check}}": f"2 * max by (check) (nvidia_host_check_failed{{{NODE}}}) "
+            "{{check}}": f"3 * max by (check) (nvidia_host_check_warning{{{NODE}}}) "
+            f"or 2 * max by (check) (nvidia_host_check_failed{{{NODE}}}) "
             f"or max by (check) (nvidia_host_check_unknown{{{NODE}}} == 1)"
         },
-        {0: ("pass", GOOD), 1: ("unknown", WARNING), 2: ("FAIL", BAD)},
+        {0: ("pass", GOOD), 1: ("unknown", WARNING), 2: ("FAIL", BAD), 3: ("warning", "blue")},
     )
     versions = timeline(
         "Versions",

@@ -339,6 +339,15 @@ groups:
         read.
       runbook: docs/alerts.md#nvidiahostcheckunknown
       summary: '{{ $value }} checks have no verdict on {{ or $labels.node $labels.instance }}'
+  - alert: NvidiaHostCheckWarning
+    expr: max without (check) (label_replace(nvidia_host_check_warning == 1, "warning", "$1", "check", "(.*)"))
+    for: 1h
+    labels:
+      severity: info
+    annotations:
+      description: GPU work is not affected yet. The host pod's status page gives the evidence and the fix.
+      runbook: docs/alerts.md#nvidiahostcheckwarning
+      summary: '{{ or $labels.node $labels.instance }}: {{ $labels.warning }} passes with a warning'
 - name: nvidia-gpu-fleet
   rules:
   - alert: NvidiaFleetVersionSpread

@@ -55,6 +55,7 @@ host:
   enabled: true
   port: 9836
   hostNetwork: false
+  disabledChecks: []
   extraArgs: []
   volumes: []
   volumeMounts: []
@@ -91,6 +92,8 @@ host:
     hostExporterDown:
       enabled: true
     checkUnknown:
+      enabled: true
+    checkWarning:
       enabled: true
     kernelLogUnreadable:
       enabled: true

@@ -261,6 +261,8 @@ host:
   port: 9836
   # -- Put the host pods on the node's network
   hostNetwork: false
+  # -- Checks to switch off, such as `[cdi_stale]`. They are then neither run, alerted nor repaired
+  disabledChecks: []
   # -- More flags for the host pods' exporter, such as `--expect.gpus=8`
   extraArgs: []
   # -- More volumes for the host pods
@@ -321,6 +323,9 @@ host:
       enabled: true
     checkUnknown:
       # -- Alert when a check has had no verdict for an hour
+      enabled: true
+    checkWarning:
+      # -- Raise an `info` alert when a check has passed with a warning for an hour
       enabled: true
     kernelLogUnreadable:
       # -- Alert when the kernel log cannot be read, so that Xids go unseen

@@ -58,6 +58,8 @@ def all_unknown(reason: str) -> Report:
 
 
 def _judge(check: Check, facts: Facts) -> Verdict:
+    if check.name in facts.expected.disabled_checks:
+        return skipped("it is switched off by --host.disable-check")
     try:
         if reason := _reason_to_skip(check, facts):
             return skipped(reason)

@@ -2,8 +2,10 @@
 
 import argparse
 import re
+from difflib import get_close_matches
 from pathlib import Path
 
+from exporter.checks.catalogue import BY_NAME
 from exporter.commands.flags import checked, option, switch
 from exporter.host import kernel
 from exporter.host.facts import Expected
@@ -16,6 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option(group, "--host.kmsg", "the kernel log (default: the host's own)", type=_path, metavar="PATH")
     switch(group, "--host.kmsg-drill", "believe kernel log lines written from user space, to rehearse an alert")
     option(group, "--host.xid-actions", "a YAML file that overrides some Xids' actions", type=_policy, metavar="FILE")
+    option(
+        group,
+        "--host.disable-check",
+        "a check to switch off, or several with commas between them; may be repeated",
+        type=_check_names,
+        action="extend",
+        metavar="CHECK",
+    )
     option(group, "--expect.driver", "the right driver, such as 580.95.05 or 580", type=_version, metavar="VERSION")
     option(group, "--expect.toolkit", "the right container toolkit, such as 1.18", type=_version, metavar="VERSION")
     option(group, "--expect.gpus", "how many GPUs this node should have", type=_count, metavar="N")
@@ -24,12 +34,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
     return Settings(
         root=args.host_root or Path("/"),
-        expected=Expected(args.expect_driver or "", args.expect_toolkit or "", args.expect_gpus),
+        expected=Expected(
+            args.expect_driver or "",
+            args.expect_toolkit or "",
+            args.expect_gpus,
+            disabled_checks=tuple(args.host_disable_check or ()),
+        ),
         kmsg=args.host_kmsg,
         drill=args.host_kmsg_drill,
         policy=args.host_xid_actions or kernel.Policy(),
         ask_driver=ask_driver,
     )
+
+
+def check_name(text: str) -> str:
+    """Return the catalogue's spelling of a check's name. Raises ValueError."""
+    name = text.strip().lower().replace("-", "_")
+    if name not in BY_NAME:
+        close = get_close_matches(name, BY_NAME, n=1)
+        advice = f"did you mean {close[0]}?" if close else f"the checks are {', '.join(BY_NAME)}"
+        raise ValueError(f"there is no check named {text!r}; {advice}")
+    return name
+
+
+@checked
+def _check_names(text: str) -> list[str]:
+    return [check_name(name) for name in text.split(",") if name.strip()]
 
 
 def _path(text: str) -> Path:

@@ -5,10 +5,8 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 
-from exporter.checks.catalogue import BY_NAME
 from exporter.commands import flags, host_flags
 from remediator.commands import sources_file
 from remediator.errors import RefusedError
@@ -26,7 +24,7 @@ def parser(command: str, description: str, statuses: str) -> flags.Parser:
 
 def add_checks(to: argparse.ArgumentParser) -> None:
     help_text = "a check's name, as `nvidia-gpu-exporter doctor` prints it (default: every check)"
-    to.add_argument("checks", nargs="*", type=flags.checked(_check), metavar="CHECK", help=help_text)
+    to.add_argument("checks", nargs="*", type=flags.checked(host_flags.check_name), metavar="CHECK", help=help_text)
 
 
 def add_consent(to: argparse.ArgumentParser) -> None:
@@ -85,17 +83,12 @@ def after_reboot(argv: Sequence[str]) -> list[str]:
     names = (*paths, "--expect.driver", "--expect.toolkit", "--expect.gpus", "--kubernetes-version")
     for name in names:
         kept.add_argument(name, dest=name)
+    kept.add_argument("--host.disable-check", dest="disabled", action="append", default=[])
     given = vars(kept.parse_known_args(argv)[0])
-    return [f"{name}={Path(given[name]).absolute() if name in paths else given[name]}" for name in names if given[name]]
-
-
-def _check(text: str) -> str:
-    name = text.strip().lower().replace("-", "_")
-    if name not in BY_NAME:
-        close = get_close_matches(name, BY_NAME, n=1)
-        advice = f"did you mean {close[0]}?" if close else f"the checks are {', '.join(BY_NAME)}"
-        raise ValueError(f"there is no check named {text!r}; {advice}")
-    return name
+    for name in paths:
+        given[name] = given[name] and Path(given[name]).absolute()
+    single = [f"{name}={given[name]}" for name in names if given[name]]
+    return [*single, *(f"--host.disable-check={check}" for check in given["disabled"])]
 
 
 def _branch(text: str) -> int:

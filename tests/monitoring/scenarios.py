@@ -130,6 +130,9 @@ def _hosts():
     unknown = [series("nvidia_host_check_unknown", HOST_POD, 1, check=name) for name in ("cdi_stale", "gpu_missing")]
     yield Scenario("NvidiaHostCheckUnknown", unknown, 60, warning)
     yield Scenario("NvidiaHostCheckUnknown", unknown, 59)
+    warned = [series("nvidia_host_check_warning", HOST_POD, 1, check="cdi_stale")]
+    yield Scenario("NvidiaHostCheckWarning", warned, 60, [HOST_POD | {"warning": "cdi_stale", "severity": "info"}])
+    yield Scenario("NvidiaHostCheckWarning", warned, 59)
     yield Scenario("NvidiaHostCheckUnknown", [series("nvidia_host_check_unknown", HOST_POD, 0, check="cdi_stale")], 70)
 
     readable = "nvidia_host_kernel_log_readable"

@@ -112,3 +112,16 @@ user's, and Kubernetes refuses `privileged` beside `allowPrivilegeEscalation: fa
 resources:
   {{- toYaml $resources | nindent 2 }}
 {{- end -}}
+
+{{/* The flags by which the host pod's exporter and its agent both judge the node. */}}
+{{- define "nvidia-gpu-exporter.checkFlags" -}}
+- --host.root=/host
+{{- $known := list }}
+{{- range (.Files.Get "files/rules/checks.yaml" | fromYaml).rules }}{{ $known = append $known .labels.check }}{{ end }}
+{{- range .Values.host.disabledChecks }}
+  {{- if not (has . $known) }}
+    {{- fail (printf "host.disabledChecks: there is no check named %q. Use a name from docs/runbook.md, such as cdi_stale" .) }}
+  {{- end }}
+- --host.disable-check={{ . }}
+{{- end }}
+{{- end -}}

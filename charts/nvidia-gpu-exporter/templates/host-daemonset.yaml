@@ -45,7 +45,7 @@ spec:
           args:
             {{- include "nvidia-gpu-exporter.flags" (list . $host.port) | nindent 12 }}
             - --collect.backend=none
-            - --host.root=/host
+            {{- include "nvidia-gpu-exporter.checkFlags" . | nindent 12 }}
             {{- range $host.extraArgs }}
             - {{ include "nvidia-gpu-exporter.text" . | quote }}
             {{- end }}

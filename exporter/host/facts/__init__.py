@@ -59,11 +59,12 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Expected:
-    """The --expect.* flags."""
+    """The --expect.* flags, and the checks that are switched off."""
 
     driver: str = ""
     toolkit: str = ""
     gpus: int | None = None
+    disabled_checks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

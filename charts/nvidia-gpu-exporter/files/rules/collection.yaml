@@ -59,3 +59,11 @@ rules:
     expr: count without (check) (nvidia_host_check_unknown == 1)
     summary: "{{ $value }} checks have no verdict on ${node}"
     description: A fault there would go unseen. Run `nvidia-gpu-exporter doctor` on the node, which says what it cannot read.
+
+  - alert: NvidiaHostCheckWarning
+    values: host.rules.checkWarning
+    defaults: {for: 1h, severity: info}
+    # The name goes into `warning`, because the remediator would take a `check` label for a fault to repair.
+    expr: max without (check) (label_replace(nvidia_host_check_warning == 1, "warning", "$1", "check", "(.*)"))
+    summary: "${node}: {{ $labels.warning }} passes with a warning"
+    description: GPU work is not affected yet. The host pod's status page gives the evidence and the fix.

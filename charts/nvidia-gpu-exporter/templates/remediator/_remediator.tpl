@@ -38,7 +38,7 @@
   args:
     - {{ print "--namespace=" .Release.Namespace | quote }}
     - --node=$(NODE_NAME)
-    - --host.root=/host
+    {{- include "nvidia-gpu-exporter.checkFlags" . | nindent 4 }}
     - --log.level={{ .Values.log.level }}
     - --log.format={{ .Values.log.format }}
     {{- /* It must judge the node as the exporter beside it does. */}}
