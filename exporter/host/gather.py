@@ -37,7 +37,6 @@ from exporter.host.facts import (
 )
 from exporter.host.root import Root, UnreadableError
 
-_OTHER_FAULTS = ("rm_init_failed", "api_mismatch", "probe_not_called", "module_rejected")
 _RECENT_SECONDS = 240  # less than any alert on it waits, so that one stray line raises none
 
 
@@ -124,8 +123,11 @@ def summarise(log: kernel.LogState, marks: tuple[kernel.Mark, ...] = (), boot_id
         standing = tally.kind == "rm_init_failed" and (tally.count > 1 or time.time() - tally.time < _RECENT_SECONDS)
         return Fault(tally.kind, tally.pci, tally.code, tally.action, tally.summary, standing)
 
-    other = [tally for kind in _OTHER_FAULTS for tally in log.seen(kind, marks, boot_id)]
-    return KernelLog(tuple(map(fault, log.unresolved(marks, boot_id))), tuple(map(fault, other)))
+    def quoted(tally: kernel.Tally) -> Fault:
+        seconds = tally.position / 1e6 if tally.kind in kernel.FAILED_ATTEMPTS else None
+        return replace(fault(tally), quote=tally.quote, seconds=seconds)
+
+    return KernelLog(tuple(map(fault, log.unresolved(marks, boot_id))), tuple(map(quoted, log.others(marks, boot_id))))
 
 
 def _faults(root: Root, log: kernel.LogState) -> KernelLog:

@@ -133,6 +133,8 @@ class Fault:
     action: str
     summary: str
     standing: bool = False  # logged more than once, or within the past few minutes
+    quote: str = ""  # the kernel's own words, where they explain a fault
+    seconds: float | None = None  # since the boot; only for an attempt to load a module
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ sources (bytes) -> records (who wrote it, when) -> events (what happened) -> act
 """
 
 from exporter.host.kernel.actions import Policy, PolicyError, load_policy
+from exporter.host.kernel.events import FAILED_ATTEMPTS
 from exporter.host.kernel.follower import Follower, read_once, replay
 from exporter.host.kernel.ledger import LogState, Tally
 from exporter.host.kernel.marks import MARKS_PATH, Mark, parse_marks, serialise_marks
 from exporter.host.kernel.sources import Source, is_this_boot
 
 __all__ = [
+    "FAILED_ATTEMPTS",
     "MARKS_PATH",
     "Follower",
     "LogState",

@@ -84,6 +84,14 @@ _FAULTS = {
     "api_mismatch": ("a program's NVIDIA libraries and the loaded module differ", "restart_app"),
     "probe_not_called": ("another driver, such as nouveau or vfio-pci, holds a GPU", "ignore"),
     "module_rejected": ("the kernel rejected the signature of some module", "ignore"),
+    "module_refused": ("the kernel refused a module, usually one that was built for another kernel", "ignore"),
+    "uvm_refused": ("the kernel refused nvidia-uvm, which CUDA needs", "ignore"),
+    "peermem_refused": ("the kernel refused nvidia-peermem, usually one built for other RDMA drivers", "ignore"),
+    "probe_failed": ("the driver could not take the GPU", "contact_support"),
+    "bar_invalid": ("a BAR of the GPU got no PCI address space", "contact_support"),
+    "firmware_missing": ("the driver did not find its GSP firmware file", "contact_support"),
+    "gpu_unsupported": ("this GPU needs another driver branch, or the other module flavour", "contact_support"),
+    "power_cable_missing": ("a power cable of the GPU is not connected", "contact_support"),
     "boot": ("the machine booted", "ignore"),
 }
 _CATALOGUE: dict[int | None, tuple[str, str]] = {

@@ -2,14 +2,29 @@
 
 `Parser` runs on every line of a storm, so it finds only the kind, the address and the code. `details` digs out the rest
 for those who want it.
+
+A workload chooses the names of its processes and files, and the kernel quotes them. A process name has at most 15
+characters and can start a message, so every pattern here is anchored and needs more than 15 characters to match.
 """
 
 import re
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 OFF_THE_BUS = 79
 RECOVERY_ACTION = 154
+
+# Reasons for a GPU not to start that outlast a reboot.
+LASTING_CAUSES = ("bar_invalid", "firmware_missing", "gpu_unsupported", "power_cable_missing")
+# Attempts to load the driver that failed. A load that succeeds later outdates them.
+FAILED_LOADS = ("module_refused", "module_rejected")
+# Attempts to load a module, or to have it take a GPU. They are worth repeating once the module has changed.
+FAILED_ATTEMPTS = (*FAILED_LOADS, "probe_failed", "gpu_unsupported", "uvm_refused", "peermem_refused")
+# The kinds that explain a fault. Whether they are one themselves, only the node's state can tell.
+HINTS = tuple(dict.fromkeys((*LASTING_CAUSES, *FAILED_ATTEMPTS, "api_mismatch", "probe_not_called")))
+# Every kind apart from Xids that the checks read.
+OTHER_FAULTS = ("rm_init_failed", *HINTS)
 
 Detail = str | int | bool | None
 
@@ -26,7 +41,9 @@ class Parser:
 
     def __init__(self) -> None:
         self.uuids: dict[str, str] = {}
+        self.loaded_at = -1  # the position at which the driver last loaded
         self._unfinished = ""
+        self._unexplained: deque[tuple[int, str]] = deque(maxlen=_LEAD_UP_LINES)  # positions and messages
         self._losses: dict[str, tuple[int, bool]] = {}  # address -> its position, and whether the Xid line was seen
 
     def feed(self, text: str, position: int) -> Event | None:
@@ -36,7 +53,7 @@ class Parser:
             if code == OFF_THE_BUS and self._is_known_loss(pci, position, has_xid=True):
                 return None
             return Event("xid", pci, code, text)
-        if not text.startswith(_OPENINGS):
+        if not text.startswith(_OPENINGS) or _BY_A_PROCESS.match(text):
             return None
         if sxid := _SXID.match(text):
             return Event("sxid", sxid[1].lower(), int(sxid[2]), text)
@@ -44,14 +61,35 @@ class Parser:
             if len(self.uuids) < _MOST_GPUS or named[1].lower() in self.uuids:
                 self.uuids[named[1].lower()] = named[2]
             return None
+        if text.startswith(_LOADED):
+            self.loaded_at = position
+            return None
         event = _fault(text) or self._continue(text)
-        if event and event.code == OFF_THE_BUS and self._is_known_loss(event.pci, position, has_xid=False):
+        if event is None:
+            if text.startswith("NVRM: ") and not _SAYS_NOTHING.search(text):
+                self._unexplained.append((position, text))
+        elif event.code == OFF_THE_BUS and self._is_known_loss(event.pci, position, has_xid=False):
             return None
         return event
 
+    def quote(self, event: Event, position: int) -> str:
+        """Return the latest event's message on one line, after the driver's messages that led up to it.
+
+        A failed probe or initialisation gives only a number. The reason stands in the lines just before it.
+        """
+        lines = [event.text]
+        if event.kind in ("probe_failed", "rm_init_failed"):
+            lines[:0] = [text for at, text in self._unexplained if abs(position - at) < _LEAD_UP_MICROSECONDS]
+        self._unexplained.clear()
+        while len(lines) > 1 and sum(map(len, lines)) > _LONGEST_QUOTE:
+            del lines[0]
+        return " / ".join(" ".join(_LINE_BREAK.sub(" ", line).split()) for line in lines)
+
     def _continue(self, text: str) -> Event | None:
         """Joins the lines of a paragraph until they say something."""
-        if text.startswith(_PARAGRAPHS):
+        if not text.startswith("NVRM: "):
+            return None
+        if _PARAGRAPH.match(text):
             self._unfinished = ""
         elif not self._unfinished or len(self._unfinished) > _LONGEST_PARAGRAPH:
             return None
@@ -91,6 +129,11 @@ def is_boot(text: str) -> bool:
     return _BOOT.match(text) is not None
 
 
+def quotes_a_file_name(text: str) -> bool:
+    """Return whether the kernel goes on to print a name that a workload chose, which may hold line breaks."""
+    return _BEFORE_A_FILE_NAME.search(text) is not None and not _XID.match(text)
+
+
 def recovery_action(text: str) -> int | None:
     """The value that an Xid 154 changed to."""
     match = _RECOVERY.search(text)
@@ -112,15 +155,23 @@ def asks_for_reset(text: str) -> bool:
 _MOST_GPUS = 256
 _LONGEST_PARAGRAPH = 400
 _SAME_LOSS_MICROSECONDS = 5_000_000
+_LEAD_UP_LINES = 4
+_LEAD_UP_MICROSECONDS = 2_000_000
+_LONGEST_QUOTE = 280
 
 _PCI = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
 _VERSION = r"\d+(?:\.\d+)+"
 
-_OPENINGS = ("NVRM: ", "nvidia-nvswitch", "Loading of ", "Linux version ")
-_PARAGRAPHS = ("NVRM: The NVIDIA GPU ", "NVRM: API mismatch")
+_OPENINGS = ("NVRM: ", "nvidia", "Loading of ", "Lockdown: ", "Linux version ", "module: ")
+_LOADED = "NVRM: loading NVIDIA "
+_PARAGRAPH = re.compile(r"NVRM: (?:The NVIDIA (?!probe )|API mismatch)")
+_SAYS_NOTHING = re.compile(r"nvAssert|nvCheck|rm_init_adapter failed|The NVIDIA probe routine|None of the NVIDIA")
+# How the kernel goes on after a process name with which it starts a message.
+_BY_A_PROCESS = re.compile(r"(?:\\x\w\w|.){1,15}(?:\[\d+\]:? | \(\d+\):? | invoked oom-killer|: page allocation)")
+_BEFORE_A_FILE_NAME = re.compile(r"\]: (?:segfault at|unhandled exception)|^(?:traps: |process '|overlayfs: )")
 _LINE_BREAK = re.compile(r"(?:\n|\\x0a|#012)\s*(?:NVRM: )?")  # as dmesg, /dev/kmsg and rsyslog spell it
 
-_BOOT = re.compile(r"Linux version \d")
+_BOOT = re.compile(r"Linux version \d+\.\d")
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_PCI}[^)]{{0,40}}\): (\d{{1,9}}),", re.ASCII)
 _GPU_AT = re.compile(rf"NVRM: GPU at (?:PCI:)?{_PCI}(?:\.\d)?: (GPU-[0-9a-fA-F-]{{36}})", re.ASCII)
 # One incident goes on with "Severity" and "Data" lines under the same code. Only its first line has a severity word.
@@ -128,6 +179,11 @@ _SXID = re.compile(
     r"nvidia-nvswitch\d+: SXid \(PCI:([0-9a-fA-F:]{10,14}\.\d)\): (\d{1,9}), (?P<fatal>Fatal|Non-fatal)\b", re.ASCII
 )
 
+_MISFIT = (
+    r"(?:Unknown symbol|disagrees about version|version magic|no symbol version for|Unknown rela relocation"
+    r"|exports duplicate symbol|`\S+' invalid for parameter)"
+)
+_GPU_HERE = rf"NVRM: The NVIDIA v?GPU {_PCI}\.\d \(PCI ID: [0-9a-f:]+\) installed in this (?:vGPU host )?system"
 _FAULTS = (
     ("xid", re.compile(rf"NVRM: GPU (?:at )?{_PCI}\.\d(?:: GPU)? has fallen off the bus")),
     ("xid", re.compile(rf"NVRM: The NVIDIA GPU {_PCI}\.\d [^\\#\n]{{0,80}}has fallen off the bus")),
@@ -136,6 +192,26 @@ _FAULTS = (
     ("probe_not_called", re.compile(r"NVRM: The NVIDIA probe routine was not called for \d")),
     ("reset_required", re.compile(r"NVRM: .*\[NV_ERR_RESET_REQUIRED\]")),
     ("module_rejected", re.compile(r"Loading of (?:unsigned module|module with [a-z ]+) is rejected")),
+    ("module_rejected", re.compile(r"Lockdown: (?:modprobe|insmod|systemd-[a-z]+): unsigned module loading is")),
+    ("module_refused", re.compile(rf"nvidia: {_MISFIT}")),
+    ("module_refused", re.compile(r"module: x86/modules: (?:Skipping i|I)nvalid relocation target")),
+    ("module_refused", re.compile(r"module: nvidia: (?:Unknown rela relocation|overflow in relocation)")),
+    ("module_refused", re.compile(r"NVRM: (?:rm_init_rm\(\) failed|failed to initialize module|register_chrdev)")),
+    ("uvm_refused", re.compile(rf"nvidia[_-]uvm: {_MISFIT}")),
+    ("peermem_refused", re.compile(rf"nvidia[_-]peermem: {_MISFIT}")),
+    ("probe_failed", re.compile(rf"nvidia: probe of {_PCI}\.0 failed with error")),
+    ("probe_failed", re.compile(rf"nvidia {_PCI}\.0: probe with driver nvidia failed with error")),
+    (
+        "bar_invalid",
+        re.compile(rf"NVRM: (?:This PCI I/O region [^:]+:.{{1,30}})?BAR\d is \d+M @ 0x\w+ \(PCI:{_PCI}", re.DOTALL),
+    ),
+    (
+        "firmware_missing",  # gsp_log_*.bin is a debugging aid that no package has
+        re.compile(rf"nvidia {_PCI}\.\d: (?:Direct firmware load for|firmware: failed to load) nvidia/\S+/gsp(?!_log)"),
+    ),
+    ("gpu_unsupported", re.compile(rf"{_GPU_HERE} (?:is not supported by .*(?:release|\.ko)|requires use of)")),
+    ("gpu_unsupported", re.compile(r"NVRM: The NVIDIA .{1,60} GPU installed in this system is supported through")),
+    ("power_cable_missing", re.compile(rf"NVRM: GPU {_PCI}\.\d: GPU does not have the necessary power cables")),
     ("boot", _BOOT),
 )
 

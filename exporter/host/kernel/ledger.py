@@ -13,6 +13,7 @@ from exporter.host.kernel.records import Record
 MOST_TALLIES = 256  # of those that need a repair, and as many of the rest: noise cannot crowd a fatal Xid out
 REPAIRS = ("reboot", "reset_gpu")
 _LONGEST_LINE = 300
+_QUOTED = frozenset(events.OTHER_FAULTS) - {"api_mismatch"}  # that one names a process, and so differs each time
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Tally:
     time: float
     line: str
     withdrawn: bool = False
+    quote: str = ""  # for the kinds that explain a fault: the message, with those that led up to it
 
     @property
     def summary(self) -> str:
@@ -58,6 +60,12 @@ class LogState:
             if tally.kind == kind and not any(tally.pci in (pci, "") and tally.position <= at for pci, at in mended)
         )
 
+    def others(self, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:
+        """Return what the checks read apart from Xids, unless a mark covers it or a later load has outdated it."""
+        marks = tuple(marks)
+        found = [tally for kind in events.OTHER_FAULTS for tally in self.seen(kind, marks, boot_id)]
+        return tuple(tally for tally in found if not tally.withdrawn)
+
     def unresolved(self, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:
         """The Xids that still call for a reboot or a reset, reboots first."""
         standing = [t for t in self.seen("xid", marks, boot_id) if t.action in REPAIRS and t.pci and not t.withdrawn]
@@ -80,6 +88,7 @@ class _Entry:
     position: int = 0
     time: float = 0
     text: str = ""
+    quote: str = ""
     latest: int = 0  # the number of its newest event
 
 
@@ -95,6 +104,7 @@ class Ledger:
         self._events = 0
         self._withdrawals: dict[tuple[str, int | None], int] = {}  # GPU and code (None: all) -> an event's number
         self._room_used: Counter[bool] = Counter()
+        self._quoting_at: int | None = None  # the stamp of the last record, if it quotes a workload's file name
 
     @property
     def uuids(self) -> Mapping[str, str]:
@@ -113,6 +123,8 @@ class Ledger:
             self.position = position
         if userspace and not self._drill:
             return None
+        if sequence is None and self._is_part_of_a_file_name(text, stamp):
+            return None
         event = self._parser.feed(text, position)
         if event is None:
             return None
@@ -126,7 +138,7 @@ class Ledger:
         self._events += 1
         if event.code == events.RECOVERY_ACTION and event.kind == "xid":
             self._withdraw(event)
-        key = (event.kind, event.pci, event.code, self._policy.action(event))
+        key = (event.kind, event.pci, event.code, self.action(event))
         entry = self._entries.get(key) or self._open(key)
         entry.count += 1
         if position > entry.position:
@@ -134,13 +146,41 @@ class Ledger:
         entry.time = now if booted is None or stamp is None else min(now, booted + stamp / 1e6)
         entry.text = event.text
         entry.latest = self._events
+        if event.kind in _QUOTED:
+            entry.quote = self._parser.quote(event, position)
         return event
+
+    def action(self, event: Event) -> str:
+        """Return the policy's action, but no reboot for a GPU whose failure has a cause that outlasts one."""
+        if event.kind == "rm_init_failed":
+            for kind, pci, _, action in self._entries:
+                if kind in events.LASTING_CAUSES and pci and pci == event.pci:
+                    return action
+        return self._policy.action(event)
 
     def tallies(self) -> tuple[Tally, ...]:
         return tuple(
-            Tally(*key, entry.count, entry.position, entry.time, printable(entry.text), self._is_withdrawn(key, entry))
+            Tally(
+                *key,
+                count=entry.count,
+                position=entry.position,
+                time=entry.time,
+                line=printable(entry.text),
+                withdrawn=self._is_withdrawn(key, entry),
+                quote=printable(entry.quote),
+            )
             for key, entry in self._entries.items()
         )
+
+    def _is_part_of_a_file_name(self, text: str, stamp: int | None) -> bool:
+        """Return whether this line only continues a message that quotes a workload's file name.
+
+        /dev/kmsg escapes a line break. syslog(2) starts a new line with the same stamp, and dmesg one without a stamp.
+        """
+        if self._quoting_at is not None and stamp in (None, self._quoting_at):
+            return True
+        self._quoting_at = stamp if events.quotes_a_file_name(text) else None
+        return False
 
     def _withdraw(self, event: Event) -> None:
         """A new recovery action replaces the old one, and "none" says that the GPU is well again."""
@@ -151,6 +191,8 @@ class Ledger:
 
     def _is_withdrawn(self, key: _Key, entry: _Entry) -> bool:
         kind, pci, code, _ = key
+        if kind in events.FAILED_LOADS:
+            return entry.position < self._parser.loaded_at
         return kind == "xid" and any(entry.latest < self._withdrawals.get((pci, which), 0) for which in (None, code))
 
     def _open(self, key: _Key) -> _Entry:

@@ -20,7 +20,7 @@ _ADVICE = {
     "reset_gpu": "drain and reset the GPU",
     "reboot": "drain and reboot the node",
 }
-_HINTS = ("api_mismatch", "probe_not_called", "module_rejected")  # whether these are faults, only the node can tell
+_HINTS = events.HINTS
 
 
 @dataclass
@@ -155,7 +155,7 @@ class LogReport:
             "kind": event.kind,
             "code": event.code,
             "pci": event.pci or None,
-            "action": "ignore" if record.userspace and not self._drill else self._policy.action(event),
+            "action": "ignore" if record.userspace and not self._drill else self._ledger.action(event),
             "description": actions.describe(event.kind, event.code),
             "uuid": found.machine.ledger.uuids.get(event.pci),
             "line": found.entry.line_number,
