@@ -2,15 +2,15 @@
 
 
 class RepairError(Exception):
-    pass
+    """This is the base of every error that a command prints without a traceback."""
 
 
 class RefusedError(RepairError):
-    """Nothing was changed."""
+    """The repair was refused before its first change."""
 
 
 class BusyError(RepairError):
-    """One repair at a time."""
+    """Another repair is unfinished, and only one runs at a time."""
 
 
 class StepError(RepairError):
@@ -20,3 +20,7 @@ class StepError(RepairError):
         super().__init__(message)
         self.escalates = escalates
         self.held = held
+
+
+class WriteError(StepError):
+    """A file could not be written or removed, for instance because the disk is full."""

@@ -20,6 +20,7 @@ _OPTIONAL = (  # an older driver refuses the whole query for one field that it d
     *_REMAPS,
     "fabric.state",
     "fabric.status",
+    "mig.mode.current",
 )
 _ADDRESS = re.compile(r"([0-9a-f]{4,8})(:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 
@@ -77,6 +78,8 @@ def _state(row: dict[str, str]) -> GpuState:
         recovery=recovery,
         fabric_state=cell("fabric.state"),
         fabric_status=cell("fabric.status"),
+        bus_reset=recovery == "reset" and "bus" in action,
+        mig_enabled=cell("mig.mode.current") == "Enabled",
     )
     return _remapped(state, row)
 

@@ -27,10 +27,13 @@ def main(argv: Sequence[str]) -> int:
         return session.status(terminal.advance())
     if args.cancel:
         run = engine.cancel()
-        screen.show(
-            screen.outcome(run) if run and not run.is_open else ["The repair will stop after its current step."]
-        )
-        return 0
+        if run is None:  # it has just ended by itself
+            screen.show(["No repair is unfinished."])
+        elif run.state == "rebooting" or not run.is_open:
+            screen.show(screen.outcome(run))
+        else:
+            screen.show(["The repair will stop after its current step."])
+        return 1 if run and run.state == "failed" else 0
     return terminal.repair(
         lambda: engine.plan(args.checks), lambda plan: engine.start(args.checks, plan.hash, plan.disruption)
     )

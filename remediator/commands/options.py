@@ -50,6 +50,15 @@ def add_repair_options(to: argparse.ArgumentParser) -> None:
         metavar="RELEASE",
         help="let a restart or a reboot move K3s or RKE2 to this newer minor release",
     )
+    add = to.add_argument_group("resets, reloads and reboots").add_argument
+    add(
+        "--stop-unit",
+        action="append",
+        type=flags.checked(_unit),
+        metavar="UNIT",
+        help="a further unit that keeps a GPU open, to stop for a reset or a reload and start again; repeatable",
+    )
+    add("--discard-mig", action="store_true", help="go ahead even if MIG instances cannot be recorded, and so are lost")
 
 
 def repair_options(args: argparse.Namespace) -> RepairOptions:
@@ -61,6 +70,8 @@ def repair_options(args: argparse.Namespace) -> RepairOptions:
         max_branch=args.max_branch,
         runtime=getattr(args, "runtime", "auto"),
         kubernetes_version=args.kubernetes_version or "",
+        stop_units=tuple(getattr(args, "stop_unit", None) or ()),
+        discard_mig=getattr(args, "discard_mig", False),
     )
 
 
@@ -69,7 +80,7 @@ def engine(args: argparse.Namespace) -> Engine:
 
 
 def require_own_host(args: argparse.Namespace) -> None:
-    """For a command that changes something."""
+    """Refuse a command that changes something, unless it runs as root on the host itself."""
     if args.host_root and not args.host_root.samefile("/"):
         raise RefusedError("--host.root is for looking. A change is made only to the host that the command runs on.")
     if os.geteuid() != 0:
@@ -77,7 +88,7 @@ def require_own_host(args: argparse.Namespace) -> None:
 
 
 def after_reboot(argv: Sequence[str]) -> list[str]:
-    """The flags that the rest of a repair must be judged by, with their paths made absolute."""
+    """Return the flags that the rest of a repair must be judged by, with their paths made absolute."""
     kept = flags.Parser(add_help=False)
     paths = ("--host.kmsg", "--host.xid-actions")
     names = (*paths, "--expect.driver", "--expect.toolkit", "--expect.gpus", "--kubernetes-version")
@@ -86,9 +97,17 @@ def after_reboot(argv: Sequence[str]) -> list[str]:
     kept.add_argument("--host.disable-check", dest="disabled", action="append", default=[])
     given = vars(kept.parse_known_args(argv)[0])
     for name in paths:
-        given[name] = given[name] and Path(given[name]).absolute()
+        if given[name]:
+            given[name] = Path(given[name]).absolute()
     single = [f"{name}={given[name]}" for name in names if given[name]]
     return [*single, *(f"--host.disable-check={check}" for check in given["disabled"])]
+
+
+def _unit(text: str) -> str:
+    name = text.strip()
+    if not re.fullmatch(r"\w[\w:.@\\-]{0,240}", name, re.A):
+        raise ValueError(f"{text!r} is not a unit's name; expected one such as telegraf.service, and one for each flag")
+    return name if name.endswith((".service", ".socket", ".timer", ".path")) else f"{name}.service"
 
 
 def _branch(text: str) -> int:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from exporter.checks.verdict import Verdict, counted
-from remediator.execute.journal import Run
+from remediator.execute.journal import Run, StepRecord
 from remediator.plan.actions import (
     Await,
     Choose,
@@ -21,6 +21,7 @@ from remediator.plan.actions import (
     Pause,
     Remove,
     Restore,
+    RestoreMig,
     Unload,
 )
 from remediator.plan.model import Plan, Step
@@ -34,11 +35,11 @@ _COSTS = {
 _COLOURS = {"FAIL": "1;31", "FAILED": "1;31", "REFUSED": "1;31", "UNKNOWN": "1;35", "NOTE": "1;33", "OK": "1;32"}
 _INDENT = " " * 9
 _QUIET_SECONDS, _REPEAT_SECONDS = 10, 60
-_SELF_EXPLANATORY = (Await, Choose, Fetch, Manage, Pause, Restore, Unload)
+_SELF_EXPLANATORY = (Await, Choose, Fetch, Manage, Pause, Restore, RestoreMig, Unload)
 
 
 def show(lines: Iterable[str]) -> None:
-    """A terminal that has gone away must not stop a repair halfway."""
+    """Print the lines. A terminal that has gone away must not stop a repair halfway."""
     encoding = sys.stdout.encoding or "utf-8"
     with contextlib.suppress(OSError):
         for line in lines:
@@ -47,13 +48,15 @@ def show(lines: Iterable[str]) -> None:
 
 def labelled(label: str, text: str) -> Iterator[str]:
     first, *rest = map(plain, text.splitlines() or [""])
-    painted = f"\x1b[{_COLOURS[label]}m{label}\x1b[0m" if label in _COLOURS and _is_terminal(colour=True) else label
-    yield f"{painted}{' ' * max(len(_INDENT) - len(label), 1)}{first}"
+    padding = " " * max(len(_INDENT) - len(label), 1)
+    if label in _COLOURS and _is_terminal(colour=True):
+        label = f"\x1b[{_COLOURS[label]}m{label}\x1b[0m"
+    yield f"{label}{padding}{first}"
     yield from (f"{_INDENT}{line}" for line in rest)
 
 
 def plain(text: str) -> str:
-    """What a package manager or a process's name says must stay text."""
+    """Escape control characters, so that a package manager or a process's name cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.expandtabs())
 
 
@@ -65,9 +68,8 @@ def verdicts(failed: Sequence[Verdict], unknown: Sequence[Verdict]) -> Iterator[
     for verdict in unknown:
         reasons.setdefault(verdict.summary, []).append(verdict.name)
     for reason, names in reasons.items():
-        yield from labelled(
-            "UNKNOWN", f"{', '.join(names) if len(names) < 4 else counted(len(names), 'check')}: {reason}"
-        )
+        subject = ", ".join(names) if len(names) < 4 else counted(len(names), "check")
+        yield from labelled("UNKNOWN", f"{subject}: {reason}")
 
 
 def plan(made: Plan) -> Iterator[str]:
@@ -93,8 +95,11 @@ def plan(made: Plan) -> Iterator[str]:
 def steps(listed: Sequence[Step], first: int = 1) -> Iterator[str]:
     for number, step in enumerate(listed, first):
         yield f"{number:>3}. {plain(step.summary)}"
-        if how := _how(step):
-            yield f"     \x1b[2m{plain(how)}\x1b[0m" if _is_terminal(colour=True) else f"       {plain(how)}"
+        how = plain(_how(step))
+        if how and _is_terminal(colour=True):
+            yield f"     \x1b[2m{how}\x1b[0m"
+        elif how:
+            yield f"       {how}"
 
 
 def outcome(run: Run) -> Iterator[str]:
@@ -111,7 +116,7 @@ def outcome(run: Run) -> Iterator[str]:
 
 
 class Progress:
-    """A line for each step. News from a long one is rewritten in place on a terminal, and added sparingly to a log."""
+    """Prints a line for each step. News from a long one is rewritten on a terminal, and added sparingly to a log."""
 
     def __init__(self) -> None:
         self._current = -1
@@ -126,16 +131,14 @@ class Progress:
             self._news(plain(news), now)
             return
         self.clear()
-        if not self._closed and (record := run.steps[self._current]).state in ("done", "skipped"):
-            took = f"{now - self._since:.0f} s" if now - self._since >= 2 else ""
-            detail = f"skipped: {record.detail}" if record.state == "skipped" else record.detail
-            if detail or took:
-                show([f"{_INDENT}{plain(', '.join(filter(None, (detail, took))))}"])
-            self._closed = True
+        if not self._closed and run.steps[self._current].state in ("done", "skipped"):
+            self._close(run.steps[self._current], now - self._since)
         for index, record in enumerate(run.steps):
             if record.state == "running" and index != self._current:
-                self._current, self._closed, self._since, self._spoke = index, False, now, now
-                show([f"{f'[{index + 1}/{len(run.steps)}]':<9}{plain(record.summary)}"])
+                self._current, self._closed = index, False
+                self._since = self._spoke = now
+                counter = f"[{index + 1}/{len(run.steps)}]"
+                show([f"{counter:<9}{plain(record.summary)}"])
         if run.state == "verifying" and not self._verifying:
             self._verifying, self._since = True, now
             show([f"{_INDENT}Running the checks again"])
@@ -144,6 +147,18 @@ class Progress:
         if _is_terminal():
             with contextlib.suppress(OSError):
                 print("\r\x1b[K", end="", flush=True)
+
+    def _close(self, record: StepRecord, seconds: float) -> None:
+        parts = []
+        if record.state == "skipped":
+            parts.append(f"skipped: {record.detail}")
+        elif record.detail:
+            parts.append(record.detail)
+        if seconds >= 2:
+            parts.append(f"{seconds:.0f} s")
+        if parts:
+            show([_INDENT + plain(", ".join(parts))])
+        self._closed = True
 
     def _news(self, news: str, now: float) -> None:
         line = f"{_INDENT}{now - self._since:.0f} s: {news}"
@@ -156,7 +171,7 @@ class Progress:
 
 
 def _how(step: Step) -> str:
-    """The command or the file. Of a package manager's command only the packages: --json has all of it."""
+    """Return the step's command or file. An install shows only its packages, and --json has the rest."""
     action = step.action
     if isinstance(action, Install):
         return ", ".join(" ".join(package).strip() for package in action.packages)
@@ -164,9 +179,10 @@ def _how(step: Step) -> str:
         return f"{action.url} -> {action.path}"
     if isinstance(action, Command):
         return "" if isinstance(action, _SELF_EXPLANATORY) else f"$ {shlex.join(action.argv)}"
-    return (
-        "" if action.path in step.summary else f"{'removes' if isinstance(action, Remove) else 'writes'} {action.path}"
-    )
+    if action.path in step.summary:
+        return ""
+    verb = "removes" if isinstance(action, Remove) else "writes"
+    return f"{verb} {action.path}"
 
 
 def _is_terminal(*, colour: bool = False) -> bool:

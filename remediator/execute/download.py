@@ -59,7 +59,7 @@ def _read(root: Root, url: str) -> bytes:
 
 
 def _key(data: bytes, action: Download) -> bytes:
-    """Armoured for rpm, binary for apt; done here, because a minimal host has no gpg."""
+    """Return the key armoured for rpm or binary for apt. It is converted here, since a minimal host has no gpg."""
     blocks = [re.sub(rb"(?m)^(.*:.*|=.*)$", b"", block) for block in _ARMOUR.findall(data)]
     binary = b"".join(map(base64.b64decode, blocks)) if blocks else data
     if len(binary) < 32 or not binary.startswith(_PUBLIC_KEY_PACKET):

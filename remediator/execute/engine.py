@@ -6,21 +6,25 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from exporter.checks.catalogue import BY_NAME
 from exporter.checks.report import Report, evaluate
 from exporter.checks.verdict import Disruption
-from exporter.host import gather, services, system
+from exporter.host import gather, system
 from exporter.host.facts import Facts, History, maybe
 from remediator.errors import BusyError, RefusedError, RepairError
-from remediator.execute import files, holders, records, survey
+from remediator.execute import edits, files, holders, records, survey
 from remediator.execute.job import Job, StepTimeouts, Watch
 from remediator.execute.journal import Journal, Run, StepRecord, cancel_marker
 from remediator.execute.machine import Machine
 from remediator.plan import planner
-from remediator.plan.actions import Command, Pause, Restart, Restore
+from remediator.plan.actions import UNDO_SCRIPT, Command, Pause, Restart, Restore
 from remediator.plan.case import Holder, RepairOptions, Survey
 from remediator.plan.model import Plan, exceeds
+from remediator.plan.nvidia import pause
 
 __all__ = ["Acknowledged", "BusyError", "ChangedError", "Engine"]
+
+_NO_REBOOT_NEEDED = "The reboot was called off, since a milder repair will do now. Nothing had been changed."
 
 
 class ChangedError(RepairError):
@@ -64,13 +68,13 @@ class Engine:
         return evaluate(self.look())
 
     def holders(self) -> tuple[Holder, ...]:
-        return holders.find(self.machine.root)
+        return holders.find(self.machine.root, pause.stoppable(self._options))
 
     def runs(self) -> tuple[Run, ...]:
         return self._journal.runs()
 
     def require_idle(self) -> None:
-        """Raises BusyError while some process is advancing a run."""
+        """Raise BusyError while some process is advancing a run."""
         with self._journal.locked():
             pass
 
@@ -81,6 +85,12 @@ class Engine:
         """Return a function that plans any checks on these facts, and surveys the host at most once."""
         surveyed = functools.cache(lambda: self._survey(facts))
         return functools.partial(planner.repair, facts, surveyed, self._options, unattended=self._unattended)
+
+    def reboots_only_for_jobs(self, checks: Sequence[str]) -> bool:
+        """Return whether these checks could be repaired without a reboot if no process had a GPU open."""
+        facts = self.look()
+        idle = replace(self._survey(facts), holders=())
+        return _is_milder(planner.repair(facts, lambda: idle, self._options, checks, unattended=self._unattended))
 
     def plan_install(self) -> Plan:
         facts = self.look()
@@ -97,19 +107,36 @@ class Engine:
         self, *, may_reboot: bool = True, resume_command: Sequence[str] = (), watch: Watch = lambda run, news: None
     ) -> Run | None:
         """Carry the open run on to its end or its reboot. The host runs `resume_command` once it is back."""
-        from remediator.execute import runner  # a plan has no use for it, and must answer quickly
+        from remediator.execute import ending, runner  # a plan has no use for them, and must answer quickly
 
         self._require_live()
         with self._journal.locked():
             run = self._journal.open_run()
             if run is None:
                 return None
-            job = Job(run, self.machine, self._journal, self._options, self._timeouts, self.look, self._position, watch)
-            runner.advance(job, may_reboot=may_reboot, resume_command=resume_command)
+            if run.unknown_instructions and not self.machine.root.exists(cancel_marker(run.id)):
+                raise RefusedError(
+                    f"Repair {int(run.id)} was written by a newer release, and this one cannot follow "
+                    f"{run.unknown_instructions[0]}. Upgrade the remediator, or give the repair up with "
+                    "`nvidia-gpu-remediator apply --cancel`."
+                )
+            job = self._job(run, watch)
+            if self._waits_needlessly(run):
+                ending.cancel(job, _NO_REBOOT_NEEDED)
+            else:
+                runner.advance(job, may_reboot=may_reboot, resume_command=resume_command)
             return job.run
 
+    def reconsider(self) -> Run | None:
+        """Give up a run that waits for its reboot, if a milder repair will do by now. Return it if so."""
+        run = self._journal.open_run()
+        if run is None or not self._waits_needlessly(run):
+            return None
+        run = self.advance(may_reboot=False)
+        return run if run and not run.is_open else None
+
     def cancel(self) -> Run | None:
-        """A run that another thread or process is advancing stops before its next step, and is returned still open."""
+        """Give the open run up. If it is being advanced, it stops before its next step, and is returned still open."""
         self._require_live()
         run = self._journal.open_run()
         if run is None:
@@ -124,7 +151,7 @@ class Engine:
         records.quarantine(self.machine.root, self.look(), reason, addresses)
 
     def ack(self) -> Acknowledged:
-        """A person has dealt with the node: forget its faults so far, its quarantine and its failed repairs."""
+        """Forget the faults so far, the quarantine and the failed repairs, since a person has dealt with the node."""
         self._require_live()
         with self._journal.locked():
             position, log = self._position(), maybe(self.look().kernel_log)
@@ -142,11 +169,15 @@ class Engine:
         if earlier := self._labelled(label):
             return earlier
         with self._journal.locked():
-            runs = self.runs()
             if earlier := self._labelled(label):
                 return earlier
-            if any(run.is_open for run in runs):
+            if self._journal.open_run():
                 raise BusyError("An earlier repair is unfinished. `nvidia-gpu-remediator apply` carries it on.")
+            if self.machine.root.exists(UNDO_SCRIPT):  # a new run would remove it, and leave services stopped
+                raise BusyError(
+                    "An earlier repair's journal is gone, but its rollback is still to run. "
+                    f"`sh {UNDO_SCRIPT}` runs it now."
+                )
             plan = diagnose()
             if plan.refused or not plan.steps or plan.hash != plan_hash:
                 raise ChangedError("The node changed after the plan was made, so nothing was done. Plan again.", plan)
@@ -157,12 +188,38 @@ class Engine:
             self._require_means(plan)
             if exceeds(plan.disruption, "runtime_restart"):
                 records.take_inventory(self.machine.root, self.look())
-            serial = int(runs[-1].id) + 1 if runs else 1
-            steps, now, boot_id = tuple(map(StepRecord, plan.steps)), time.time(), system.boot_id(self.machine.root)
-            run = Run(f"{serial:06}", label, plan.checks, plan.hash, steps, now, now, boot_id, plan.proves)
-            files.remove(self.machine.root, cancel_marker(run.id))
-            self._journal.save(run)
-            return run
+            return self._open(plan, label)
+
+    def _open(self, plan: Plan, label: str) -> Run:
+        root, now = self.machine.root, time.time()
+        run = Run(
+            id=self._journal.take_number(),
+            label=label,
+            checks=plan.checks,
+            plan_hash=plan.hash,
+            steps=tuple(map(StepRecord, plan.steps)),
+            started=now,
+            updated=now,
+            boot_id=system.boot_id(root),
+            proves=plan.proves,
+            values=edits.fingerprints(root, plan.steps),
+        )
+        files.remove(root, cancel_marker(run.id))
+        self._journal.save(run)
+        return run
+
+    def _job(self, run: Run, watch: Watch) -> Job:
+        return Job(run, self.machine, self._journal, self._options, self._timeouts, self.look, self._position, watch)
+
+    def _waits_needlessly(self, run: Run) -> bool:
+        """Return whether the reason for a reboot has gone. A run that has changed something is never given up."""
+        if run.state != "awaiting_reboot" or run.boot_id != system.boot_id(self.machine.root):
+            return False
+        if any(record.state == "done" for record in run.steps):
+            return False
+        if not run.checks or not set(run.checks).issubset(BY_NAME):
+            return False
+        return _is_milder(self.plan(run.checks))
 
     def _labelled(self, label: str) -> Run | None:
         return next((run for run in self.runs() if run.label == label), None) if label else None
@@ -171,7 +228,7 @@ class Engine:
         runs: tuple[Run, ...] = ()
         with contextlib.suppress(RepairError):  # anyone may plan; starting needs the journal, and says so
             runs = self.runs()
-        return survey.take(self.machine, facts, runs)
+        return survey.take(self.machine, facts, runs, self._options)
 
     def _position(self) -> int:
         return records.log_position(self.machine.root, self._settings)
@@ -187,7 +244,13 @@ class Engine:
                 continue
             if action.argv[0] == "systemctl" and not self.machine.has_systemd:
                 raise RefusedError(f'"{step.summary}" needs systemd, which does not run here. Nothing was changed.')
-            if isinstance(action, Restart) and action.probe and not self.machine.has("ctr"):
-                binary = [*services.command(self.machine.root, action.unit), ""][0]
-                if not self.machine.root.exists(f"{binary.rpartition('/')[0]}/ctr"):
-                    raise RefusedError("ctr is not installed, so a restart of containerd could not be checked.")
+            if isinstance(action, Restart) and action.probe and not self._has_ctr(action.unit):
+                raise RefusedError("ctr is not installed, so a restart of containerd could not be checked.")
+
+    def _has_ctr(self, unit: str) -> bool:
+        return self.machine.has("ctr") or bool(survey.ctr_beside(self.machine.root, unit))
+
+
+def _is_milder(plan: Plan) -> bool:
+    """Return whether the plan repairs the node without a reboot."""
+    return bool(plan.steps) and plan.disruption != "reboot"

@@ -9,17 +9,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from exporter.host.root import MIB, Root
-from remediator.errors import StepError
+from remediator.errors import WriteError
 
 
 def read(root: Root, path: str) -> str | None:
-    """Byte for byte, so that an edit keeps line ends and whatever is not UTF-8."""
+    """Read a file byte for byte, so that an edit keeps line ends and whatever is not UTF-8."""
     data = root.read(path, MIB)
     return None if data is None else data.decode(errors="surrogateescape")
 
 
 def write(root: Root, path: str, content: str | bytes, *, mode: int = 0o644, like: str = "") -> None:
-    """A file that exists keeps its mode, owner and SELinux label. A new one takes those of `like`, or else `mode`."""
+    """Replace a file in one move.
+
+    A file that exists keeps its mode, owner and SELinux label. A new one takes those of `like`, or else `mode`.
+    """
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     target, model = root.locate(path), root.locate(like or path)
     draft = beside(target, "new")
@@ -41,18 +44,18 @@ def write(root: Root, path: str, content: str | bytes, *, mode: int = 0o644, lik
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        _sync(target.parent)
+    _sync(target.parent)
 
 
 def remove(root: Root, path: str) -> bool:
-    """A symbolic link itself, not what it points to. False if it was not there."""
+    """Remove a file or a symbolic link itself. Return False if it was not there."""
     target = _unfollowed(root, path)
     with _explained("remove", path):
         try:
             target.unlink()
         except FileNotFoundError:
             return False
-        _sync(target.parent)
+    _sync(target.parent)
     return True
 
 
@@ -66,7 +69,7 @@ def symlink(root: Root, path: str, target: str) -> None:
 
 
 def keep(root: Root, path: str) -> str:
-    """A second name for the file as it is now. Renaming that back needs no free space and no program but mv."""
+    """Give the file as it is now a second name. Renaming that back needs no free space and no program but mv."""
     kept = kept_name(root, path)
     with _explained("keep a copy of", path):
         remove(root, kept)
@@ -79,12 +82,12 @@ def kept_name(root: Root, path: str) -> str:
 
 
 def beside(path: Path, suffix: str) -> Path:
-    """apt ignores a name that ends in a tilde, and no other reader's pattern matches one."""
+    """Return a name for a draft or a copy. It ends in a tilde, which apt ignores and no other reader matches."""
     return path.with_name(f".{path.name}.{suffix}~")
 
 
 def make_directory(path: Path, mode: int = 0o755) -> None:
-    """Whatever the umask: the exporter must be able to read what we leave for it."""
+    """Create a directory with this mode whatever the umask, since the exporter must read what we leave for it."""
     if not path.is_dir():
         make_directory(path.parent)
         path.mkdir(exist_ok=True)
@@ -97,7 +100,7 @@ def _explained(verb: str, path: str) -> Iterator[None]:
         yield
     except OSError as error:
         advice = " Free some space, then try again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-        raise StepError(f"Cannot {verb} {path}: {error.strerror}. The file is as it was.{advice}") from None
+        raise WriteError(f"Cannot {verb} {path}: {error.strerror}. The file is as it was.{advice}") from None
 
 
 def _unfollowed(root: Root, path: str) -> Path:
@@ -106,8 +109,12 @@ def _unfollowed(root: Root, path: str) -> Path:
 
 
 def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    """Flush a change that has been made, so a failure here must not say that the file is as it was."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise WriteError(f"A change in {directory} was made, but may not be on the disk: {error.strerror}.") from None

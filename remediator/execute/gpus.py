@@ -1,30 +1,44 @@
 """The steps that touch the running driver: stopping its clients, unloading, loading and resetting."""
 
-import re
+from collections.abc import Sequence
 
+from exporter.checks import catalogue as checks
 from exporter.checks import safety
 from exporter.host import modules
 from exporter.host.facts import Unknown, known
 from remediator.errors import StepError
-from remediator.execute import holders, records, survey, undo
-from remediator.execute.job import Job, SkippedError
+from remediator.execute import holders, readback, records, survey, undo
+from remediator.execute.job import Job, SkippedError, failure
 from remediator.plan.actions import Await, Load, Mark, Pause, Quarantine, Reset, Restore, Unload
 from remediator.plan.nvidia import fabric
+from remediator.plan.nvidia.pause import listed
 
 _DISPLAY = ("nvidia_drm", "nvidia_modeset")
-_PERSISTENCE = ("nvidia-smi", "--query-gpu=pci.bus_id,persistence_mode", "--format=csv,noheader")
 
 
 def pause(job: Job, action: Pause) -> str:
-    if names := job.wait(lambda: ", ".join(map(str, holders.find(job.root))), job.timeouts.holders):
-        raise StepError(f"A GPU is in use by {names}. Nothing was stopped.", escalates=True, held=True)
-    states = {unit: survey.unit_state(job.machine, unit).get("ActiveState") for unit in action.units}
+    """Stop the services that keep a GPU open, unless some other process would still be in the way."""
+
+    def in_the_way() -> str:
+        found = holders.find(job.root, action.units, action.spared)
+        return listed([holder for holder in found if not holder.is_confined_to(action.spared)])
+
+    if names := job.wait(in_the_way, job.timeouts.holders):
+        unchanged = "" if job.run.owed else " Nothing was stopped."
+        raise StepError(f"A GPU is in use by {names}.{unchanged}", escalates=True, held=True)
+    return stop_clients(job, action.units)
+
+
+def stop_clients(job: Job, units: Sequence[str]) -> str:
+    """Stop those of the units that run, and turn persistence mode off. The rollback brings both back."""
+    states = {unit: survey.unit_state(job.machine, unit).get("ActiveState") for unit in units}
     running = [unit for unit, state in states.items() if state in ("active", "activating", "reloading")]
     # Persistence mode is lost with the daemon or the module, and blocks a reset while it is on.
-    persistent = re.findall(r"^([0-9A-Fa-f:.]+), Enabled$", job.machine.ask(_PERSISTENCE, 20).stdout, re.M)
+    persistent = readback.persistent_gpus(job)
     # systemd refuses to start a socket whose service already runs.
-    again = sorted(running, key=lambda unit: (not unit.endswith(".socket"), -running.index(unit)))
-    undo.owe(
+    sockets = [unit for unit in running if unit.endswith(".socket")]
+    again = [*sockets, *(unit for unit in reversed(running) if unit not in sockets)]
+    undo.register(
         job,
         job.timeouts.paused,
         first=[("systemctl", "start", unit) for unit in again],
@@ -38,10 +52,10 @@ def pause(job: Job, action: Pause) -> str:
 
 
 def restore(job: Job, action: Restore) -> str:
-    started = [argv[-1] for argv in job.run.owed if argv[:2] == ("systemctl", "start")]
-    if problems := undo.repay(job):
-        raise StepError("\n".join(problems))
-    return f"started {', '.join(started)}" if started else ""
+    """Bring back what was stopped or unloaded. What stays down fails the run at its end, after the other steps."""
+    commands = job.run.owed
+    undo.roll_back(job)
+    return "; ".join(finding.state for finding in readback.read(job, commands))
 
 
 def unload(job: Job, action: Unload) -> str:
@@ -68,7 +82,7 @@ def load(job: Job, action: Load) -> str:
 
 def reset(job: Job, action: Reset) -> str:
     _remove_modules(job, list(_DISPLAY))
-    job.command(action.argv, escalates=True)
+    _needing_free_gpus(job, action.argv)
     job.remember({"log": str(job.log_position())})
     return ""
 
@@ -91,13 +105,26 @@ def mark(job: Job, action: Mark) -> str:
 
 def quarantine(job: Job, action: Quarantine) -> str:
     records.quarantine(job.root, job.look(), action.reason, action.addresses)
-    return "; ".join(job.report()["gpu_needs_replacement"].evidence)
+    return "; ".join(job.report()[checks.GPU_NEEDS_REPLACEMENT].evidence)
 
 
 def _remove_modules(job: Job, names: list[str]) -> None:
     if loaded := [name for name in names if job.root.exists(f"/sys/module/{name}")]:
-        undo.owe(job, job.timeouts.paused, first=[("modprobe", name) for name in reversed(loaded)])
-        job.command(("rmmod", *loaded), escalates=True)
+        undo.register(job, job.timeouts.paused, first=[("modprobe", name) for name in reversed(loaded)])
+        _needing_free_gpus(job, ("rmmod", *loaded))
+
+
+def _needing_free_gpus(job: Job, argv: Sequence[str]) -> None:
+    """Run the command. If it fails while a process has a GPU open, it is worth another try once that has ended."""
+    outcome = job.attempt(argv)
+    if not outcome.code:
+        return
+    message = failure(argv, outcome)
+    # A hung nvidia-smi holds a GPU too, but only because the GPU is stuck, so its end is nothing to wait for.
+    found = [holder for holder in holders.find(job.root) if holder.name != "nvidia-smi"]
+    if found:
+        message += f"\nA GPU is in use by {listed(found)}."
+    raise StepError(message, escalates=True, held=bool(found))
 
 
 def _silent(job: Job) -> str:
@@ -112,5 +139,5 @@ def _silent(job: Job) -> str:
 def _outside_the_fabric(job: Job) -> str:
     if survey.unit_state(job.machine, fabric.UNIT).get("ActiveState") == "failed":
         raise StepError(f"{fabric.UNIT} has failed. /var/log/fabricmanager.log may say why.")
-    verdict = job.report()["fabric_not_ready"]
+    verdict = job.report()[checks.FABRIC_NOT_READY]
     return "; ".join((verdict.summary, *verdict.evidence)) if verdict.status in ("fail", "unknown") else ""

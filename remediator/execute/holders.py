@@ -3,32 +3,63 @@
 import contextlib
 import os
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from exporter.host.root import Root
+from exporter.host.modules import driver_text
+from exporter.host.root import Root, UnreadableError
 from remediator.plan.case import Holder
 from remediator.plan.nvidia.pause import PAUSED
 
 _DEVICE = re.compile(r"/dev/nvidia([0-9]+|ctl|-uvm|-modeset|-nvswitch\w*|-nvlink)( \(deleted\))?")
+_SHARED = {"ctl", "-uvm"}  # every CUDA program opens these, whichever GPU it uses
 
 
-def find(root: Root) -> tuple[Holder, ...]:
-    """All but the services that a repair stops by itself."""
-    found = []
+def find(root: Root, stopped: Sequence[str] = PAUSED, gpus: Sequence[str] = ()) -> tuple[Holder, ...]:
+    """Return the processes that have a GPU open, except those of the units that a repair stops by itself.
+
+    Of a process that has only some of `gpus` open, the result also tells which.
+    """
+    found: list[tuple[Holder, set[str]]] = []
     for directory in root.locate("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, ValueError):  # it has just ended
-            if _holds(directory / "fd"):
-                found.append(_describe(directory))
-    return tuple(sorted((holder for holder in found if holder.unit not in PAUSED), key=lambda holder: holder.pid))
+            devices = _open_devices(directory / "fd")
+            if devices and (holder := _describe(directory)).unit not in stopped:
+                found.append((holder, devices))
+    by_minor = _addresses_by_minor(root, gpus) if found else {}
+    placed = [replace(holder, gpus=_only_gpus(devices, by_minor)) for holder, devices in found]
+    return tuple(sorted(placed, key=lambda holder: holder.pid))
 
 
-def _holds(descriptors: Path) -> bool:
+def _open_devices(descriptors: Path) -> set[str]:
+    """Return what follows "/dev/nvidia" in the name of each device that is open."""
+    devices = set()
     with os.scandir(descriptors) as entries:
         for entry in entries:
             with contextlib.suppress(OSError):
-                if _DEVICE.fullmatch(str(Path(entry.path).readlink())):
-                    return True
-    return False
+                if match := _DEVICE.fullmatch(str(Path(entry.path).readlink())):
+                    devices.add(match[1])
+    return devices
+
+
+def _only_gpus(devices: set[str], by_minor: Mapping[str, str]) -> tuple[str, ...]:
+    """Return nothing for a process that has opened no GPU yet, or a device that is not known to be one of these."""
+    specific = devices - _SHARED
+    if not specific.issubset(by_minor):
+        return ()
+    return tuple(sorted(by_minor[minor] for minor in specific))
+
+
+def _addresses_by_minor(root: Root, gpus: Sequence[str]) -> dict[str, str]:
+    """Ask the driver, since the N of /dev/nvidiaN need not follow the order of the bus."""
+    found = {}
+    with contextlib.suppress(UnreadableError):  # after one has hung, the next would too
+        for address in gpus:
+            text = driver_text(root, f"/proc/driver/nvidia/gpus/{address}/information")
+            if match := re.search(r"^Device Minor:\s+([0-9]+)\s*$", text, re.M):
+                found[match[1]] = address
+    return found
 
 
 def _describe(directory: Path) -> Holder:
@@ -36,5 +67,9 @@ def _describe(directory: Path) -> Holder:
     groups = (directory / "cgroup").read_text(errors="replace")
     pod = re.search(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4,12}){4})", groups)
     unit = re.search(r"/([\w@.-]+\.(?:service|scope))$", groups, re.M)
-    owner = f"pod {pod[1].replace('_', '-')}" if pod else unit[1] if unit else ""
+    owner = ""
+    if pod:
+        owner = f"pod {pod[1].replace('_', '-')}"
+    elif unit:
+        owner = unit[1]
     return Holder(int(directory.name), "".join(c if c.isprintable() else "?" for c in name), owner)

@@ -11,7 +11,7 @@ from exporter.host.facts import Facts
 from exporter.host.root import Root
 from exporter.process import Outcome
 from remediator.errors import StepError
-from remediator.execute.journal import Journal, Run
+from remediator.execute.journal import Journal, Run, StepState
 from remediator.execute.machine import Machine
 from remediator.plan.case import RepairOptions
 
@@ -22,7 +22,7 @@ _SHOWN_LINES = 15
 
 @dataclass(frozen=True)
 class StepTimeouts:
-    """Every deadline, in seconds."""
+    """These are all the deadlines, in seconds."""
 
     lock: float = 120
     index: float = 600
@@ -71,6 +71,12 @@ class Job:
         self.journal.save(self.run)
         self.watch(self.run, "")
 
+    def record(self, index: int, state: StepState, detail: str = "") -> None:
+        """Save a step's new state. A run whose steps move is running."""
+        steps = list(self.run.steps)
+        steps[index] = replace(steps[index], state=state, detail=detail)
+        self.update(steps=tuple(steps), state="running")
+
     def remember(self, values: dict[str, str]) -> None:
         self.update(values={**self.run.values, **values})
 
@@ -78,7 +84,7 @@ class Job:
         self.watch(self.run, news)
 
     def report(self) -> Report:
-        """With no grace: the boot or the package manager that would excuse a fault is our own."""
+        """Run the checks with no grace period, since the boot or the package manager is our own."""
         return evaluate(replace(self.look(), just_booted=False, packages_busy=False))
 
     def attempt(self, argv: Sequence[str], seconds: float | None = None) -> Outcome:
@@ -91,7 +97,7 @@ class Job:
         return outcome
 
     def wait(self, problem: Callable[[], str], seconds: float) -> str:
-        """Ask until there is no problem, or time is up. Returns the last one."""
+        """Ask until there is no problem or time is up, and return the last problem."""
         deadline, pause = self.machine.now() + seconds, 0.1
         while (found := problem()) and self.machine.now() < deadline:
             self.say(f"waiting: {found}")
@@ -101,7 +107,12 @@ class Job:
 
 
 def failure(argv: Sequence[str], outcome: Outcome) -> str:
-    """The command, how it ended, and the end of what it printed."""
+    """Describe the command, how it ended, and the end of what it printed."""
     lines = [line for line in (outcome.stdout + outcome.stderr).splitlines() if line.strip()]
-    ending = outcome.error or ("is not installed" if outcome.code == 127 else f"exited with {outcome.code}")
+    if outcome.error:
+        ending = outcome.error
+    elif outcome.code == 127:
+        ending = "is not installed"
+    else:
+        ending = f"exited with {outcome.code}"
     return "\n".join([f"`{shlex.join(argv)}` {ending}.", *lines[-_SHOWN_LINES:]])

@@ -1,6 +1,6 @@
 """Running commands on the host, from the host itself or from a privileged pod that shares its PID namespace.
 
-A command that changes something must outlive us: dpkg killed halfway leaves a node that only a person can mend. So it
+A command that changes something must outlive us: dpkg killed halfway leaves a node that only a person can fix. So it
 runs in a transient systemd unit, or else in a session of its own, and leaves its output and exit status in /run.
 """
 
@@ -43,17 +43,17 @@ class Machine:
 
     @property
     def root(self) -> Root:
-        """A new one each time, since a Root remembers where links lead."""
+        """Return a new Root each time, since a Root remembers where links lead."""
         return Root(self.path)
 
     @property
     def has_systemd(self) -> bool:
-        """In a chroot that shares /run, systemd would run our commands outside it."""
+        """Return whether systemd can run our commands. In a chroot that shares /run, it would run them outside."""
         return self.root.exists("/run/systemd/system") and not (self._local and _is_chroot())
 
     @property
     def enter(self) -> tuple[str, ...]:
-        """The words that put a command on the host."""
+        """Return the words that put a command on the host."""
         variables = [f"{name}={value}" for name, value in self._environment().items()]
         return ("env", *variables) if self._local else (*_NSENTER, "env", "-i", *variables)
 
@@ -70,7 +70,7 @@ class Machine:
         time.sleep(seconds)
 
     def ask(self, argv: Sequence[str], seconds: float = 30) -> Outcome:
-        """For a command that only reads, or only hands work to systemd."""
+        """Run a command that only reads, or only hands work to systemd."""
         if not self.live:
             return Outcome(process.NO_EXIT_CODE, error=f"{self.path} is not the root of this machine")
         outcome = process.run([*self.enter, *argv], seconds)
@@ -104,7 +104,7 @@ class Machine:
         return outcome
 
     def wait_until_idle(self, say: Say) -> None:
-        """For the command that a process of ours left running when it died."""
+        """Wait for the command that a process of ours left running when it died."""
         for file in self.root.locate(RUN).glob("nvidia-gpu-remediator-step-*.deadline"):
             if not file.with_suffix(".status").exists() and self._is_running(file.stem):
                 say("waiting for the command that the interrupted run left behind")
@@ -144,7 +144,7 @@ class Machine:
         return Outcome(int(code), _tail(log, _KEPT_OUTPUT))
 
     def _is_running(self, name: str) -> bool:
-        """Asked of /proc: systemd does not answer while a package's script has it execute itself again."""
+        """Ask /proc, since systemd does not answer while a package's script has it execute itself again."""
         return bool(self._wrappers(name))
 
     def _wrappers(self, name: str) -> list[int]:
@@ -156,7 +156,7 @@ class Machine:
         return found
 
     def _kill(self, name: str) -> None:
-        """Never waits for long: a process that is stuck in the driver does not die."""
+        """Stop the command without waiting long, since a process that is stuck in the driver does not die."""
         if self.has_systemd:
             self.ask(["systemctl", "stop", name], 15)
             return

@@ -52,6 +52,7 @@ def check(job: Job, action: Reboot) -> None:
 
 
 def request(job: Job, action: Reboot) -> None:
+    """Tell systemd to reboot, and note in /run that it was told."""
     outcome = job.machine.ask(action.argv)
     # systemctl can be killed by the very shutdown that it asked for.
     if outcome.code and "stopping" not in job.machine.ask(["systemctl", "is-system-running"]).stdout:

@@ -11,19 +11,20 @@ from remediator.execute import files
 
 
 def take_inventory(root: Root, facts: Facts) -> None:
-    """So that seven GPUs of seven after a reboot is not taken for healthy."""
+    """Record the GPUs on the bus, so that seven of seven after a reboot is not taken for healthy."""
     pci, before = maybe(facts.pci), _history(root)
     if pci and len(pci.gpus) >= len(before.gpus):
         _save(root, replace(before, gpus=tuple(gpu.address for gpu in pci.gpus)))
 
 
 def forget_inventory(root: Root) -> None:
-    """Or taking out a card on purpose, months later, would call for a reboot."""
+    """Drop the recorded GPUs, or a card that is taken out on purpose months later would call for a reboot."""
     if (before := _history(root)).gpus:
         _save(root, replace(before, gpus=()))
 
 
 def quarantine(root: Root, facts: Facts, reason: str, addresses: Iterable[str]) -> None:
+    """Record that these GPUs must be replaced, or the whole node if none is named."""
     serials = {state.address: state.serial for state in maybe(facts.gpu_states) or ()}
     before = _history(root)
     entries = {entry.address: entry for entry in before.quarantined}
@@ -33,17 +34,20 @@ def quarantine(root: Root, facts: Facts, reason: str, addresses: Iterable[str]) 
 
 
 def release(root: Root) -> History:
+    """Lift every quarantine and drop the inventory. Return what was recorded."""
     before = _history(root)
     files.remove(root, history.PATH)
     return before
 
 
 def log_position(root: Root, settings: Settings) -> int:
+    """Return how far the kernel log has got."""
     source = log_source(root, settings)
     return kernel.read_once(source).position if source.path or source.syslog else 0
 
 
 def mark(root: Root, slots: Iterable[str], position: int) -> None:
+    """Record that the Xids of these GPUs are dealt with, up to this position in the kernel log."""
     boot_id = system.boot_id(root)
     try:
         marks = {old.pci: old for old in kernel.parse_marks(root.text(kernel.MARKS_PATH)) if old.boot_id == boot_id}

@@ -1,21 +1,34 @@
-"""Carrying a run forward from wherever it stands, to its reboot or its verified end."""
+"""Carrying a run forward from wherever it stands, to its reboot or its verified end.
 
-import contextlib
+    running ──► verifying ──► succeeded          any open state ──► failed | cancelled
+     │   ▲
+     ▼   │ the boot id has changed
+    awaiting_reboot ──► rebooting
+
+The process can die between any two lines, so the journal alone holds the state. A step is recorded as running before
+it begins and as done after it ends, and one that is found running is done again. `resume` decides whether an
+interrupted run may go on. The Reboot step stays running until a later process sees another boot id. A cancel is a
+file in /run, which is looked for between steps, because the process that cancels does not hold the lock. It comes too
+late once systemd has been told to reboot. Every way out leads through `ending`, which rolls back what is unconfirmed.
+"""
+
 import logging
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
+from exporter.checks import catalogue as checks
+from exporter.checks.verdict import Verdict
 from exporter.host import system
 from exporter.host.root import UnreadableError
 from remediator.errors import StepError
-from remediator.execute import edits, files, gpus, packages, reboot, records, services, stacks, undo
+from remediator.execute import edits, ending, gpus, mig, packages, reboot, records, resume, services, stacks, undo
 from remediator.execute.job import Job, SkippedError, failure
-from remediator.execute.journal import State, StepState, cancel_marker
+from remediator.execute.journal import Run, cancel_marker
 from remediator.plan import actions
 
 _log = logging.getLogger(__name__)
+
+_CANCELLED = "The repair was cancelled."
 
 
 def _run(job: Job, action: actions.Execute) -> str:
@@ -49,6 +62,7 @@ _DOERS: dict[type, Callable[[Job, Any], str]] = {
     actions.Unload: gpus.unload,
     actions.Load: gpus.load,
     actions.Reset: gpus.reset,
+    actions.RestoreMig: mig.restore,
     actions.Await: gpus.wait,
     actions.Mark: gpus.mark,
     actions.Quarantine: gpus.quarantine,
@@ -58,35 +72,44 @@ _DOERS: dict[type, Callable[[Job, Any], str]] = {
 
 
 def advance(job: Job, *, may_reboot: bool, resume_command: Sequence[str]) -> None:
+    """Carry the run on. However that goes, the result is in `job.run`."""
     try:
-        job.machine.wait_until_idle(job.say)
-        if _is_cancelled(job) and not _is_going_down(job):
-            return _end(job, "cancelled", "The repair was cancelled.")
-        if not _pick_up(job):
-            return None
-        for index, record in enumerate(job.run.steps):
-            if record.state in ("done", "skipped"):
-                continue
-            if _is_cancelled(job):
-                return _end(job, "cancelled", "The repair was cancelled.")
-            undo.check_not_fired(job)
-            _record(job, index, "running", run_state="running")
-            try:
-                if isinstance(record.step.action, actions.Reboot):
-                    return _reboot(job, record.step.action, may_reboot, resume_command)
-                _record(job, index, "done", _do(job, index))
-            except SkippedError as reason:
-                _record(job, index, "skipped", str(reason))
-        job.update(state="verifying")
-        _verify(job)
-        return _end(job, "succeeded", _success(job))
+        _carry_on(job, may_reboot, resume_command)
     except StepError as error:
-        return _end(job, "failed", str(error), escalates=error.escalates, held=error.held)
+        ending.fail(job, error)
     except (UnreadableError, OSError) as error:
-        return _end(job, "failed", f"The repair cannot go on: {error}.")
+        ending.fail(job, StepError(f"The repair cannot go on: {error}."))
     except Exception as error:  # a defect of ours must not leave a service stopped
         _log.exception("a step crashed")
-        return _end(job, "failed", f"A step crashed ({type(error).__name__}); please report this.")
+        ending.fail(job, StepError(f"A step crashed ({type(error).__name__}); please report this."))
+
+
+def _carry_on(job: Job, may_reboot: bool, resume_command: Sequence[str]) -> None:
+    job.machine.wait_until_idle(job.say)
+    if _is_cancelled(job) and not _is_going_down(job):
+        ending.cancel(job, _CANCELLED)
+        return
+    if not resume.pick_up(job):
+        return
+    mig.record_once(job)
+    for index, record in enumerate(job.run.steps):
+        if record.state in ("done", "skipped"):
+            continue
+        if _is_cancelled(job):
+            ending.cancel(job, _CANCELLED)
+            return
+        undo.check_not_fired(job)
+        job.record(index, "running")
+        try:
+            if isinstance(record.step.action, actions.Reboot):
+                _reboot(job, record.step.action, may_reboot, resume_command)
+                return
+            job.record(index, "done", _do(job, index))
+        except SkippedError as reason:
+            job.record(index, "skipped", str(reason))
+    job.update(state="verifying")
+    _verify(job)
+    ending.succeed(job)
 
 
 def _is_cancelled(job: Job) -> bool:
@@ -95,32 +118,6 @@ def _is_cancelled(job: Job) -> bool:
 
 def _is_going_down(job: Job) -> bool:
     return job.run.state == "rebooting" and system.boot_id(job.root) == job.run.boot_id and reboot.was_requested(job)
-
-
-def _pick_up(job: Job) -> bool:
-    """Whether there is something to do now."""
-    run, boot_id = job.run, system.boot_id(job.root)
-    idle = time.time() - run.updated
-    if run.message and run.state == "running":
-        raise StepError(run.message, escalates=run.escalates, held=run.held)
-    if run.state in ("rebooting", "awaiting_reboot"):
-        if boot_id != run.boot_id:
-            index = next(index for index, record in enumerate(run.steps) if record.state == "running")
-            job.run = replace(run, boot_id=boot_id)
-            _record(job, index, "done", run_state="running")
-        elif run.state == "rebooting" and idle > job.timeouts.reboot:
-            raise StepError(f"The node has not rebooted, {idle / 60:.0f} minutes after it was told to.")
-        return job.run.state != "rebooting" or not reboot.was_requested(job)
-    if boot_id != run.boot_id:
-        raise StepError("The repair was cut short by a reboot that was not its own. Plan again.")
-    if idle > job.timeouts.abandoned:
-        raise StepError(f"The repair was interrupted {idle / 60:.0f} minutes ago, too long to go on. Plan again.")
-    undo.check_not_fired(job)
-    if run.owed:
-        undo.arm(job)
-    else:
-        undo.tidy(job)
-    return True
 
 
 def _do(job: Job, index: int) -> str:
@@ -134,6 +131,7 @@ def _do(job: Job, index: int) -> str:
 
 def _reboot(job: Job, action: actions.Reboot, may_reboot: bool, resume_command: Sequence[str]) -> None:
     reboot.check(job, action)
+    mig.record(job)  # again, since the run may have waited for days
     if resume_command:
         reboot.arm_resume(job, resume_command)
     job.update(state="rebooting" if may_reboot else "awaiting_reboot")
@@ -141,64 +139,37 @@ def _reboot(job: Job, action: actions.Reboot, may_reboot: bool, resume_command: 
         reboot.request(job, action)
 
 
-def _record(job: Job, index: int, state: StepState, detail: str = "", *, run_state: State | None = None) -> None:
-    steps = list(job.run.steps)
-    steps[index] = replace(steps[index], state=state, detail=detail)
-    job.update(steps=tuple(steps), state=run_state or job.run.state)
-
-
 def _verify(job: Job) -> None:
+    """Wait until the checks show that the repair worked, or raise."""
     run = job.run
+    unproved: list[Verdict] = []
 
-    def unmended() -> str:
-        verdicts = [verdict for verdict in job.report().verdicts if verdict.name in run.proves]
-        doubtful = [v for v in verdicts if v.status == "fail" or (v.status == "unknown" and v.name in run.checks)]
-        return "; ".join(f"{v.name} {'fails' if v.status == 'fail' else 'is unknown'}: {v.summary}" for v in doubtful)
+    def problem() -> str:
+        unproved[:] = [verdict for verdict in job.report().verdicts if _is_unproved(run, verdict)]
+        return "; ".join(map(_describe, unproved))
 
-    if problem := job.wait(unmended, job.timeouts.after_boot if run.has_rebooted else job.timeouts.verify):
-        kinds = {type(record.step.action) for record in run.steps}
-        # K3s and RKE2 are first given the chance to find the runtime by themselves.
-        only_restarted = "containerd_runtime_missing" in problem and actions.Arm not in kinds
-        escalates = only_restarted or bool({actions.Reset, actions.Unload} & kinds)
-        raise StepError(f"Every step ran, but {problem}.", escalates=escalates)
-    if job.report()["gpu_missing"].status == "pass":
+    seconds = job.timeouts.after_boot if run.has_rebooted else job.timeouts.verify
+    if found := job.wait(problem, seconds):
+        raise StepError(f"Every step ran, but {found}.", escalates=_has_a_stronger_repair(run, unproved))
+    if job.report()[checks.GPU_MISSING].status == "pass":
         records.forget_inventory(job.root)
 
 
-def _success(job: Job) -> str:
-    if "quarantine" in job.run.repairs:
-        return "The node is quarantined. Keep it out of service until the GPU is replaced."
-    mended = [name for name in job.run.checks if name in job.run.proves]
-    return f"Repaired and verified: {', '.join(mended)}." if mended else "Done."
+def _is_unproved(run: Run, verdict: Verdict) -> bool:
+    """Return whether the verdict stands against success. For a check that was repaired, unknown is not enough."""
+    if verdict.name not in run.proves:
+        return False
+    return verdict.status == "fail" or (verdict.status == "unknown" and verdict.name in run.checks)
 
 
-def _end(job: Job, state: State, message: str, *, escalates: bool = False, held: bool = False) -> None:
-    """Every part is tried even on a full disk. If the end cannot be recorded, the next run comes here again."""
-    broken: StepState = "failed" if state == "failed" else "pending"
-    steps = tuple(replace(record, state=broken) if record.state == "running" else record for record in job.run.steps)
-    job.run = replace(job.run, steps=steps, escalates=escalates, held=held)
-    if job.run.owed:
-        with contextlib.suppress(StepError):  # so that dying in the middle of the undoing does not revive the repair
-            job.update(state="running", message=message)
-        try:
-            problems = undo.repay(job)
-        except (StepError, OSError) as error:
-            problems = [str(error)] if job.run.owed else []
-        undone = "Not all could be put back:" if problems else "What was stopped or unconfirmed has been put back."
-        message = "\n".join([message, undone, *problems])
-    try:
-        _clean_up(job)
-        job.update(state=state, message=message)
-        job.journal.prune()
-    except StepError as error:
-        message = message if message.startswith("Cannot write") else f"{message}\n{error}"
-        job.run = replace(job.run, state="failed", message=message)
+def _describe(verdict: Verdict) -> str:
+    state = "fails" if verdict.status == "fail" else "is unknown"
+    return f"{verdict.name} {state}: {verdict.summary}"
 
 
-def _clean_up(job: Job) -> None:
-    if not job.run.owed:
-        undo.tidy(job)
-        for action in (record.step.action for record in job.run.steps):
-            for path in action.files if isinstance(action, actions.Arm) else ():
-                files.remove(job.root, files.kept_name(job.root, path))
-    reboot.disarm_resume(job)
+def _has_a_stronger_repair(run: Run, unproved: Sequence[Verdict]) -> bool:
+    kinds = {type(record.step.action) for record in run.steps}
+    if kinds & {actions.Reset, actions.Unload}:
+        return True
+    # K3s and RKE2 are first given the chance to find the runtime by themselves, with no change to their config.
+    return actions.Arm not in kinds and any(verdict.name == checks.CONTAINERD_RUNTIME_MISSING for verdict in unproved)

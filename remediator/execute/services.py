@@ -1,9 +1,8 @@
 """The steps that restart a service, and the rollback of a container runtime that does not come back."""
 
 from exporter.checks import safety
-from exporter.host import services as units
 from remediator.errors import StepError
-from remediator.execute import files, survey, undo
+from remediator.execute import files, readback, survey, undo
 from remediator.execute.job import Job, SkippedError, failure
 from remediator.plan.actions import Argv, Arm, Restart
 
@@ -11,19 +10,22 @@ _MARGIN = 60
 
 
 def arm(job: Job, action: Arm) -> str:
+    """Keep the files as they are now, and set the timer that puts them back."""
     commands: list[Argv] = []
     for path in action.files:
         if job.root.exists(path):
+            readback.note_original(job, path)
             kept = files.keep(job.root, path)
             commands += [("mv", "-f", kept, job.root.resolve(path)), ("rm", "-f", kept)]
         else:
             commands.append(("rm", "-f", path))
     seconds = _start_timeout(job, action.unit) + _MARGIN
-    undo.owe(job, seconds, first=commands)
+    undo.register(job, seconds, first=commands)
     return f"it fires in {seconds:.0f} s"
 
 
 def restart(job: Job, action: Restart) -> str:
+    """Restart the unit, and then keep the changed config or roll it back."""
     unit = action.unit
     before = survey.unit_state(job.machine, unit)
     if action.runtime:
@@ -38,7 +40,7 @@ def restart(job: Job, action: Restart) -> str:
     reversible = bool(action.runtime and job.run.owed)
     if reversible:
         again = [("systemctl", "reset-failed", unit), ("systemctl", "restart", unit)]
-        undo.owe(job, _start_timeout(job, unit) + _MARGIN, then=again)
+        undo.register(job, _start_timeout(job, unit) + _MARGIN, then=again)
     job.machine.ask(["systemctl", "reset-failed", unit])
     if (outcome := job.machine.ask(action.argv)).code:
         raise StepError(failure(action.argv, outcome))
@@ -48,12 +50,24 @@ def restart(job: Job, action: Restart) -> str:
             undo.confirm(job)
         return ""
     log = job.machine.ask(["journalctl", "--unit", unit, "--lines", "50", "--no-pager", "--quiet"]).stdout.strip()
-    result = ""
+    message = f"After its restart, {problem}."
     if reversible:
-        undo.repay(job)
-        still = _await(job, action, None)
-        result = f" The change was rolled back, {f'but even so {still}' if still else 'and it is up again'}."
-    raise StepError(f"After its restart, {problem}.{result}\nThe end of its journal:\n{log or '(nothing)'}")
+        message += f" {_roll_back(job, action)}"
+    raise StepError(f"{message}\nThe end of its journal:\n{log or '(nothing)'}")
+
+
+def _roll_back(job: Job, action: Restart) -> str:
+    """Put the old config back, and return what was then found of the files and the unit."""
+    undo.roll_back(job)
+    still = _await(job, action, None)
+    problems = readback.problems(undo.findings(job))
+    undo.mark_reported(job)
+    if problems:
+        now = f", and {still}" if still else ""
+        return "\n".join([f"The rollback did not work{now}:", *(f"- {problem}" for problem in problems)])
+    if still:
+        return f"The change was rolled back, but even so {still}. `journalctl -u {action.unit}` may say why."
+    return "The change was rolled back, and it is up again."
 
 
 def _start_timeout(job: Job, unit: str) -> float:
@@ -61,7 +75,7 @@ def _start_timeout(job: Job, unit: str) -> float:
 
 
 def _await(job: Job, action: Restart, old_invocation: str | None) -> str:
-    """Why the unit is not up; "" once it is."""
+    """Wait for the unit, and return why it is not up, or "" once it is."""
     unit, seconds = action.unit, _start_timeout(job, action.unit)
     final = ""
 
@@ -83,18 +97,18 @@ def _await(job: Job, action: Restart, old_invocation: str | None) -> str:
             final = _cri_problem(listed.stdout)
         return ""
 
-    late = job.wait(pending, seconds)
-    return final or (late and f"{late} after {seconds:.0f} s")
+    if late := job.wait(pending, seconds):
+        return f"{late} after {seconds:.0f} s"
+    return final
 
 
 def _probe(job: Job, action: Restart) -> Argv:
-    """The ctr beside the containerd that the unit starts, which need not be on any PATH."""
-    beside = f"{[*units.command(job.root, action.unit), ''][0].rpartition('/')[0]}/ctr"
-    return (beside, *action.probe[1:]) if job.root.exists(beside) else action.probe
+    ctr = survey.ctr_beside(job.root, action.unit)
+    return (ctr, *action.probe[1:]) if ctr else action.probe
 
 
 def _cri_problem(listing: str) -> str:
-    """containerd stays active, and accepts the config, with its CRI plugin dead."""
+    """Check every CRI plugin, since containerd accepts a config that kills one, and stays active."""
     rows = [row for row in map(str.split, listing.splitlines()) if len(row) > 2]
     statuses = [row[-1] for row in rows if row[1] == "cri" or row[0] == "io.containerd.cri.v1"]
     return "" if statuses and set(statuses) == {"ok"} else "containerd runs, but its CRI plugin is not up"

@@ -33,7 +33,7 @@ def probe(job: Job, action: Probe) -> str:
 
 
 def objection(action: Probe, outcome: Outcome) -> str:
-    """Why the probe's answer proves nothing; "" if it does. These tools can succeed with no GPU at all."""
+    """Return why the probe's answer proves nothing, or "". These tools can succeed with no GPU at all."""
     if outcome.code:
         return f"No GPU is listed: {failure(action.argv, outcome)}"
     listed = len(re.findall(action.proof, outcome.stdout, re.M))

@@ -8,38 +8,43 @@ from functools import partial
 from exporter.host import modules, services, system, vendors
 from exporter.host.facts import Facts, RuntimeState, Unknown, attempt, maybe
 from exporter.host.root import MIB, Root
-from remediator.execute import files, holders
+from remediator.execute import files, holders, mig_state
 from remediator.execute.journal import Run
 from remediator.execute.machine import Machine
 from remediator.plan import editable
-from remediator.plan.case import OWNED_SPEC, Attempt, Survey
+from remediator.plan.actions import Pause
+from remediator.plan.case import OWNED_SPEC, Attempt, RepairOptions, Survey
+from remediator.plan.nvidia import pause
 from remediator.plan.provision import labels
 
 _PROGRAMS = ("dracut", "update-initramfs", "nvidia-smi")
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 
 
-def take(machine: Machine, facts: Facts, runs: Sequence[Run]) -> Survey:
+def take(machine: Machine, facts: Facts, runs: Sequence[Run], options: RepairOptions | None = None) -> Survey:
     root, containerd = machine.root, maybe(facts.containerd)
     binary = root.stat(system.program(root, "nvidia-container-runtime") or "/nonexistent")
     started = containerd.service.started if containerd else None
     probes = {probe.argv[0] for vendor in vendors.VENDORS for probe in vendor.probes}
     releases = {kernel.release for kernel in map(maybe, (facts.kernel, facts.next_kernel)) if kernel}
     indexes = {release: maybe(attempt(partial(_stack_modules, root, release))) for release in releases}
+    runtime = RuntimeState()
+    if containerd:
+        runtime = runtime_state(machine, containerd.distribution, containerd.service.unit)
     return Survey(
         architecture=_architecture(root),
         files=_editable_files(root, facts),
         programs=frozenset(filter(machine.has, {*_PROGRAMS, *probes})),
         modules={release: found for release, found in indexes.items() if found is not None},
         has_nfd=maybe(attempt(lambda: root.exists(labels.DIRECTORY))) is True,
-        runtime=runtime_state(machine, containerd.distribution, containerd.service.unit)
-        if containerd
-        else RuntimeState(),
+        runtime=runtime,
         runtime_was_there=bool(binary and started and binary.st_ctime < started),  # a package brings its own mtime
         key_enrolled=maybe(attempt(lambda: modules.own_key_is_enrolled(root))) is True,
         owned_spec=owned_spec(root),
-        holders=holders.find(root),
+        holders=holders.find(root, pause.stoppable(options), _sound_gpus(facts)),
         attempts=tuple(_attempts(runs, system.boot_id(root))),
+        monitors=tuple(unit for unit in pause.MONITORS if maybe(attempt(partial(_has_unit, root, unit)))),
+        mig=mig_state.survey(root, runs),
     )
 
 
@@ -60,6 +65,12 @@ def runtime_state(machine: Machine, distribution: str, unit: str) -> RuntimeStat
     return RuntimeState(active, _release(machine, f"/proc/{pid}/exe"), _release(machine, binary or distribution))
 
 
+def ctr_beside(root: Root, unit: str) -> str:
+    """Return the ctr beside the containerd that the unit starts, which need not be on any PATH, or ""."""
+    command = services.command(root, unit)
+    return root.first(posixpath.join(posixpath.dirname(command[0]), "ctr")) if command else ""
+
+
 def owned_spec(root: Root) -> str:
     settings = maybe(attempt(lambda: root.text("/etc/nvidia-container-toolkit/nvidia-cdi-refresh.env"))) or ""
     path = system.assignments(settings).get("NVIDIA_CTK_CDI_OUTPUT_FILE_PATH", "")
@@ -67,12 +78,24 @@ def owned_spec(root: Root) -> str:
 
 
 def is_built(root: Root, release: str, module: str) -> bool:
-    """Whether modprobe would take a stack's module from DKMS, and not the kernel's own."""
+    """Return whether modprobe would take a stack's module from DKMS, and not the kernel's own."""
     return (_stack_modules(root, release) or {}).get(module, "").startswith("updates/")
 
 
+def _has_unit(root: Root, unit: str) -> bool:
+    return bool(services.read(root, unit).started or services.unit_file(root, unit))
+
+
+def _sound_gpus(facts: Facts) -> list[str]:
+    """Return the GPUs that the driver can be asked about. The question may hang for one that has a fault."""
+    pci, log = maybe(facts.pci), maybe(facts.kernel_log)
+    slots = {fault.slot for fault in log.unresolved} if log else set()
+    unwell = {state.address for state in maybe(facts.gpu_states) or () if state.lost or state.recovery}
+    return [gpu.address for gpu in (pci.gpus if pci else ()) if gpu.slot not in slots and gpu.address not in unwell]
+
+
 def _stack_modules(root: Root, release: str) -> dict[str, str] | None:
-    """None for a kernel that is not on disk."""
+    """Return the file of each stack's module, or None for a kernel that is not on disk."""
     index = root.first(f"/lib/modules/{release}/modules.dep", f"/usr/lib/modules/{release}/modules.dep")
     if not index:
         return None
@@ -87,7 +110,7 @@ def _release(machine: Machine, binary: str) -> str:
 
 
 def _architecture(root: Root) -> str:
-    """An older kernel does not publish it, but its release or the library directory tells."""
+    """Return the architecture. An older kernel does not publish it, but its release or the libraries tell."""
     if stated := root.text("/proc/sys/kernel/arch"):
         return stated
     release = root.text("/proc/sys/kernel/osrelease")
@@ -108,12 +131,21 @@ def _editable_files(root: Root, facts: Facts) -> dict[str, str | Unknown]:
 
 
 def _attempts(runs: Sequence[Run], boot_id: str) -> Iterator[Attempt]:
-    mended: set[str] = set()
+    fixed: set[str] = set()
     for run in reversed(runs):
         if run.state == "succeeded":
-            mended.update(run.checks)
-        checks = tuple(name for name in run.checks if name not in mended)
+            fixed.update(run.checks)
+        checks = tuple(name for name in run.checks if name not in fixed)
         if run.state == "failed" and not run.acknowledged and checks:
             tried = {record.step.repair for record in run.steps if record.state in ("done", "failed")} - {"reboot"}
-            tried |= {"reboot"} if run.has_rebooted else set()
-            yield Attempt(checks, tuple(sorted(tried)), run.boot_id == boot_id, run.escalates, run.held)
+            if run.has_rebooted:
+                tried.add("reboot")
+            at_the_pause = any(isinstance(each.step.action, Pause) and each.state == "failed" for each in run.steps)
+            yield Attempt(
+                checks,
+                tuple(sorted(tried)),
+                this_boot=run.boot_id == boot_id,
+                escalates=run.escalates,
+                held=run.held,
+                held_by_any=run.held and not at_the_pause,
+            )

@@ -134,6 +134,7 @@ class Pause(Command):
     """Stop those of the units that run, and make sure that nothing else holds a GPU."""
 
     units: tuple[str, ...]
+    spared: tuple[str, ...] = field(default=(), metadata=ADDED)  # GPUs whose jobs may carry on
 
 
 @dataclass(frozen=True)
@@ -204,6 +205,15 @@ class Reboot(Command):
     module: str = ""  # what DKMS must have built for the next kernel, where that is not NVIDIA's driver
 
 
+@dataclass(frozen=True)
+class RestoreMig(Command):
+    """Create again the MIG instances that these GPUs had when the run began."""
+
+    gpus: tuple[str, ...]
+    units: tuple[str, ...]  # to stop if MIG mode must be turned on, which a GPU in use refuses
+    may_lose: bool  # instances that cannot be recorded do not stop the run
+
+
 Action = Command | Write | Remove | Download | Mark | Quarantine | Arm
 
 STORED: dict[str, type[Action]] = {
@@ -231,6 +241,7 @@ STORED: dict[str, type[Action]] = {
     "Generate": Generate,
     "Reboot": Reboot,
     "Pin": Pin,
+    "RestoreMig": RestoreMig,
 }
 _STORED_NAMES = {kind: name for name, kind in STORED.items()}
 

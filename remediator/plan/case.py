@@ -1,6 +1,6 @@
 """All that a plan is made from: the checks' facts, what only repairs need to know, and what the user asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -34,6 +34,8 @@ class RepairOptions:
     gpu: str = ""  # the model that an image is for
     fabric_manager: bool = False  # the image is for an NVSwitch board
     program: tuple[str, ...] = ("nvidia-gpu-remediator",)  # how an image's first boot runs us
+    stop_units: tuple[str, ...] = ()  # further services to stop for a reset or a reload
+    discard_mig: bool = False  # go ahead even if MIG instances would be lost
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Attempt:
     this_boot: bool
     escalates: bool = False
     held: bool = False
+    held_by_any: bool = False  # the driver itself refused, so a process on any GPU may have been the cause
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,22 @@ class Holder:
     pid: int
     name: str
     unit: str = ""
+    gpus: tuple[str, ...] = ()  # the only GPUs that it has open; empty if that cannot be told
+
+    def is_confined_to(self, gpus: Iterable[str]) -> bool:
+        return bool(self.gpus) and set(self.gpus).issubset(gpus)
 
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid}{f', {self.unit}' if self.unit else ''})"
+
+
+@dataclass(frozen=True)
+class Mig:
+    """This is what files tell of the node's MIG instances, without asking the driver."""
+
+    instances: int = 0  # GPU instances, on all GPUs together
+    apply_config: tuple[str, ...] = ()  # the command that applies nvidia-mig-manager.service's layout, if it has one
+    inherited: bool = False  # a failed repair has recorded instances, which the next one must bring back
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,8 @@ class Survey:
     owned_spec: str = OWNED_SPEC  # what nvidia-cdi-refresh writes
     holders: tuple[Holder, ...] = ()
     attempts: tuple[Attempt, ...] = ()
+    monitors: tuple[str, ...] = ()  # the known monitoring services that this node has
+    mig: Mig = Mig()
 
 
 @dataclass(frozen=True)

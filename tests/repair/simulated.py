@@ -19,6 +19,7 @@ from remediator.execute.engine import Engine
 from remediator.execute.machine import Machine
 from remediator.plan.actions import UNDO_SCRIPT
 from tests.host.node import DRIVER, TOOLKIT_PACKAGES, case
+from tests.repair import simulated_mig
 
 FABRIC_MANAGER, PERSISTENCED = "nvidia-fabricmanager.service", "nvidia-persistenced.service"
 OFFERS = {
@@ -60,6 +61,9 @@ class Simulated(Machine):
         ("detects_runtime", True),  # K3s or RKE2 finds nvidia-container-runtime
         ("handler_kills_cri", False),
         ("persistent", False),
+        ("mig", {}),  # address of a GPU in MIG mode: its instances, each [profile, start, compute profiles]
+        ("mig_mode_lasts", True),  # over a reload and a reboot, as before Hopper
+        ("clients", [PERSISTENCED]),  # the units that keep a GPU from being reset
     )
 
     def __init__(self, node):
@@ -112,6 +116,8 @@ class Simulated(Machine):
             fabric = {"fabric_state": "Completed" if up else "In Progress", "fabric_status": "Success" if up else ""}
         own = self.get("gpus")
         states = [GpuState(gpu.address, serial="1650", **fabric | own.get(gpu.address, {})) for gpu in pci.gpus]
+        in_mig_mode = self.get("mig")
+        states = [replace(state, mig_enabled=state.address in in_mig_mode) for state in states]
         return replace(facts, gpu_states=tuple(states))
 
     def change(self, argv, seconds, say):
@@ -175,14 +181,17 @@ class Simulated(Machine):
         node.write("/proc/sys/kernel/osrelease", node.kernel)
         node.remove("/run/nvidia-gpu-remediator")
         node.unload()
+        node.remove(*(f"/proc/{path.name}" for path in node.at("/proc").glob("[0-9]*")))
+        simulated_mig.lose_with_the_driver(self)
         node.log("Linux version " + node.kernel)
         if self.get("reboot_works"):
             self.set(gpus={})
         self._modprobe("nvidia")
 
     def _modprobe(self, *names):
-        if "ib_umad" in names:
-            self.node.write("/sys/module/ib_umad/refcnt")
+        for name in names:
+            if name == "ib_umad" or name.startswith("nvidia_"):
+                self.node.write(f"/sys/module/{name}/refcnt")
         if "nvidia" not in names or self.node.at("/sys/module/nvidia").exists():
             return ""
         facts = gather.look(gather.Settings(self.path))
@@ -196,19 +205,35 @@ class Simulated(Machine):
     def _rmmod(self, *names):
         if self.is_active(PERSISTENCED) or self.is_active(FABRIC_MANAGER):
             return Outcome(1, "rmmod: ERROR: Module nvidia is in use")
-        return self.node.unload() if "nvidia" in names else ""
+        if "nvidia" in names:
+            self.node.unload()
+            simulated_mig.lose_with_the_driver(self)
+        self.node.remove(*(f"/sys/module/{name}" for name in names))
+        return ""
 
     def _nvidia_smi(self, first, *rest):
         if first == "-pm":
             self.set(persistent=rest[0] == "1")
-        if first == "--gpu-reset":
-            if self.is_active(PERSISTENCED) or self.get("persistent") or not self.get("reset_works"):
+        if first == "mig" or "-mig" in rest:
+            return simulated_mig.answer(self, first, *rest)
+        if first in ("--gpu-reset", "-r"):
+            in_use = any(map(self.is_active, self.get("clients"))) or self.get("persistent")
+            if in_use or not self.get("reset_works"):
                 return Outcome(255, "GPU 00000000:3B:00.0: In use by another client")
-            self.set(gpus={})
+            self._reset(rest[-1].split(",") if "-i" in rest else None, bus="bus" in rest)
         if "persistence_mode" in first:
             return f"00000000:3B:00.0, {'Enabled' if self.get('persistent') else 'Disabled'}\n"
         gpus = gather.look(gather.Settings(self.path)).pci.gpus
         return "".join(f"GPU {index}: NVIDIA L4 (UUID: GPU-{index})\n" for index in range(len(gpus)))
+
+    def _reset(self, addresses, *, bus):
+        def is_reset(address):
+            return addresses is None or address in addresses
+
+        left = {a: s for a, s in self.get("gpus").items() if not is_reset(a) or (s.get("bus_reset") and not bus)}
+        self.set(gpus=left)
+        if layouts := self.get("mig"):
+            simulated_mig.put(self, {address: [] if is_reset(address) else old for address, old in layouts.items()})
 
     def _nvidia_ctk(self, group, verb, option):
         if group == "cdi":

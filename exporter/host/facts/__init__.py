@@ -121,6 +121,8 @@ class GpuState:
     remap_failed: bool = False
     fabric_state: str = ""
     fabric_status: str = ""
+    bus_reset: bool = False  # the reset that the driver asks for is one of the PCIe bus
+    mig_enabled: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ class Fault:
     standing: bool = False  # logged more than once, or within the past few minutes
     quote: str = ""  # the kernel's own words, where they explain a fault
     seconds: float | None = None  # since the boot; only for an attempt to load a module
+    bus_reset: bool = False  # an Xid 154 that asks for a reset of the PCIe bus
 
 
 @dataclass(frozen=True)

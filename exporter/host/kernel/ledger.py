@@ -14,6 +14,7 @@ MOST_TALLIES = 256  # of those that need a repair, and as many of the rest: nois
 REPAIRS = ("reboot", "reset_gpu")
 _LONGEST_LINE = 300
 _QUOTED = frozenset(events.OTHER_FAULTS) - {"api_mismatch"}  # that one names a process, and so differs each time
+_BUS_RESET = 6  # a recovery action
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Tally:
     line: str
     withdrawn: bool = False
     quote: str = ""  # for the kinds that explain a fault: the message, with those that led up to it
+
+    @property
+    def asks_for_bus_reset(self) -> bool:
+        return self.code == events.RECOVERY_ACTION and events.recovery_action(self.line) == _BUS_RESET
 
     @property
     def summary(self) -> str:

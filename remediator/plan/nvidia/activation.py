@@ -43,7 +43,7 @@ def steps(case: Case, way: Way, disk: OnDisk) -> list[Step]:
     if way in ("reboot", "gpu_reset") and not disk.steps:
         refuse_after_a_reboot(case)
     if way == "reboot":
-        return list(_reboot(case, disk))
+        return escalation.with_its_costs(case, _reboot(case, disk))
     if way == "driver_load":
         return _load(case, disk)
     if way == "driver_reload":

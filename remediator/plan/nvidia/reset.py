@@ -1,27 +1,81 @@
-"""The steps that reset the GPUs that need it."""
+"""The steps that reset the GPUs that need it, and no others unless NVLinks tie them together."""
+
+from collections.abc import Iterator
 
 from exporter.checks import catalogue as checks
 from exporter.host import kernel
 from exporter.host.facts import known, maybe
-from remediator.plan.actions import Mark, Reset
+from remediator.plan.actions import Argv, Mark, Reset
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import pause
+from remediator.plan.nvidia import mig, pause
 
-_FIRST_AMPERE, _FIRST_HOPPER = 0x2080, 0x2300
+_FIRST_HOPPER = 0x2300
+# By PCI device id, the chips before Ampere that have NVLink: GP100, GV100, and TU102 with TU104.
+_OLD_NVLINK_CHIPS = (range(0x15F0, 0x1600), range(0x1D80, 0x1E00), range(0x1E00, 0x1F00))
+# Cards with those chips, but with no NVLink connector: the PCIe P100s and V100s, the T4G and the T4.
+_WITHOUT_NVLINK = frozenset({0x15F7, 0x15F8, 0x1DB3, 0x1DB4, 0x1DB6, 0x1DF6, 0x1EB4, 0x1EB8})
+_DEFAULT_RESET: Argv = ("nvidia-smi", "--gpu-reset")
+_BUS_RESET: Argv = ("nvidia-smi", "-r", "bus")  # older than branch 615, which is the first to ask for a bus reset
 
 
 def steps(case: Case) -> list[Step]:
-    addresses, everything = _to_reset(case)
-    reset = Reset(("nvidia-smi", "--gpu-reset", *(() if everything else ("-i", ",".join(addresses)))))
-    which = "every GPU, since they share NVLinks" if everything else f"GPU {', '.join(addresses)}"
+    addresses = _named(case) if _can_reset_alone(case) else _every_gpu(case)
+    paused = pause.around(case, [*_resets(case, addresses), *mig.steps(case, addresses)], spared(case))
     mark = Step("Record that the Xids up to now are dealt with", Mark(kernel.MARKS_PATH, addresses))
-    return part_of("gpu_reset", [*pause.around(case, [Step(f"Reset {which}", reset)]), mark])
+    return part_of("gpu_reset", [*paused, mark])
 
 
-def _to_reset(case: Case) -> tuple[tuple[str, ...], bool]:
-    """Before Ampere, NVLink peers reset together; on Ampere's NVSwitch boards too, once Fabric Manager is stopped."""
-    gpus, named = known(case.facts.pci).gpus, case.report[checks.GPU_NEEDS_RESET].gpus
-    limit = _FIRST_HOPPER if maybe(case.facts.fabric) else _FIRST_AMPERE
-    linked = len(gpus) > 1 and any(gpu.device < limit for gpu in gpus if gpu.address in named)
-    return (tuple(gpu.address for gpu in gpus), True) if linked or not named else (named, False)
+def spared(case: Case) -> tuple[str, ...]:
+    """Return the GPUs whose jobs can carry on. There are none where Fabric Manager runs, since it is stopped."""
+    if maybe(case.facts.fabric) or not _can_reset_alone(case):
+        return ()
+    return tuple(address for address in _every_gpu(case) if address not in _named(case))
+
+
+def _resets(case: Case, addresses: tuple[str, ...]) -> Iterator[Step]:
+    by_bus = _asking_for_a_bus_reset(case)
+    if not _can_reset_alone(case):
+        which = "every GPU, since they may share NVLinks" if _named(case) else "every GPU"
+        yield Step(f"Reset {which}", Reset(_BUS_RESET if by_bus else _DEFAULT_RESET))
+        return
+    if plain := [address for address in addresses if address not in by_bus]:
+        yield Step(f"Reset GPU {', '.join(plain)}", Reset((*_DEFAULT_RESET, "-i", ",".join(plain))))
+    if by_bus:
+        summary = f"Reset the PCIe bus of GPU {', '.join(by_bus)}, as the driver asks"
+        yield Step(summary, Reset((*_BUS_RESET, "-i", ",".join(by_bus))))
+
+
+def _asking_for_a_bus_reset(case: Case) -> list[str]:
+    log = maybe(case.facts.kernel_log)
+    slots = {fault.slot for fault in log.unresolved if fault.bus_reset} if log else set()
+    told = {state.address for state in maybe(case.facts.gpu_states) or () if state.bus_reset}
+    return [gpu.address for gpu in known(case.facts.pci).gpus if gpu.address in told or gpu.slot in slots]
+
+
+def _can_reset_alone(case: Case) -> bool:
+    """Return whether the GPUs that need it can be reset without the others.
+
+    Before Ampere, NVLink peers reset together. So do those on Ampere's NVSwitch boards, once Fabric Manager is stopped.
+    """
+    gpus, named = known(case.facts.pci).gpus, _named(case)
+    if not named:
+        return False
+    if len(gpus) == 1:
+        return True
+    devices = [gpu.device for gpu in gpus if gpu.address in named]
+    if maybe(case.facts.fabric):
+        return all(device >= _FIRST_HOPPER for device in devices)
+    return not any(map(_has_old_nvlinks, devices))
+
+
+def _has_old_nvlinks(device: int) -> bool:
+    return device not in _WITHOUT_NVLINK and any(device in chip for chip in _OLD_NVLINK_CHIPS)
+
+
+def _named(case: Case) -> tuple[str, ...]:
+    return case.report[checks.GPU_NEEDS_RESET].gpus
+
+
+def _every_gpu(case: Case) -> tuple[str, ...]:
+    return tuple(gpu.address for gpu in known(case.facts.pci).gpus)
