@@ -117,7 +117,10 @@ def keep(spec):
         for name in ("upper", "work"):
             (changes / name).mkdir()
         _mount("overlay", root, f"lowerdir={spec['base']},upperdir={changes}/upper,workdir={changes}/work")
-        for name in ("containerd", "kubelet") if spec["kubelet"] else ():  # These cannot work on an overlay.
+        stores = {"containerd", "kubelet"} if spec["kubelet"] else set()  # These cannot work on an overlay.
+        if spec["containers"]:
+            stores |= {"containerd", "containers", "docker"}
+        for name in stores:
             _mount("tmpfs", root / "var/lib" / name, f"size={spec['disk']},mode=700")
     if not spec["online"]:
         _run(spec["ip"], "link", "set", "lo", "up")

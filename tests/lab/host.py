@@ -43,15 +43,27 @@ class Host:
     disk      how much it may write; None writes through to `base`, which is how roots are built
     shares    more read-only directories, as {path inside: path here}
     kubelet   show it the cgroup v1 controllers and the sysctl values that a kubelet needs
+    containers  let its services start containers: they may make device nodes, and keep images off the overlay
     """
 
-    def __init__(self, base, *, systemd=False, online=False, disk="8G", shares=None, kubelet=False, name="lab-host"):
+    def __init__(
+        self,
+        base,
+        *,
+        systemd=False,
+        online=False,
+        disk="8G",
+        shares=None,
+        kubelet=False,
+        name="lab-host",
+        containers=False,
+    ):
         require_root()
         assert Path(base).resolve() != Path("/"), "the base of a host is a throwaway root, not this machine's"
         assert not (online and (systemd or kubelet)), "services may not listen on this machine's network"
         python = {path: path for path in (str(PROJECT), sys.prefix, sys.base_prefix) if path != "/usr"}
         # In a PID namespace, reboot(2) only ends the namespace: systemd keeps that. runc makes device nodes.
-        dropped = ([] if systemd else ["sys_boot"]) + ([] if kubelet else ["mknod"])
+        dropped = ([] if systemd else ["sys_boot"]) + ([] if kubelet or containers else ["mknod"])
         self.name = name
         self._spec = {
             "base": str(base),
@@ -60,6 +72,7 @@ class Host:
             "online": online,
             "disk": disk,
             "kubelet": kubelet,
+            "containers": containers,
             "shares": python | {inside: str(here) for inside, here in (shares or {}).items()},
             "bounding_set": _without(*dropped),
             "outer": {kind: _namespace("self", kind) for kind in (*confine.NAMESPACES, *([] if online else ["net"]))},
