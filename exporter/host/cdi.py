@@ -14,6 +14,7 @@ from typing import Any
 
 from exporter.host import services, toolkit
 from exporter.host.facts import Cdi, CdiSpec, DeviceNumber
+from exporter.host.facts.toolkit import NEWER_FIELDS
 from exporter.host.root import MIB, Root, UnreadableError
 
 _KIND = "nvidia.com/gpu"
@@ -29,6 +30,8 @@ class _Document:
     paths: tuple[str, ...] = ()
     numbers: tuple[DeviceNumber, ...] = ()
     driver_versions: tuple[str, ...] = ()
+    version: str = ""
+    newer_fields: tuple[str, ...] = ()
 
 
 def read(root: Root) -> Cdi:
@@ -66,7 +69,16 @@ def _compare(root: Root, path: str, document: _Document, majors: dict[str, int])
     missing = tuple(needed for needed in document.paths if not root.exists(needed))
     pairs = ((theirs, toolkit.device_number(root, theirs.path, majors)) for theirs in document.numbers)
     wrong = tuple((theirs, ours) for theirs, ours in pairs if ours and ours != theirs)
-    return CdiSpec(path, document.invalid, True, document.devices, missing, document.driver_versions, wrong)
+    return CdiSpec(
+        path,
+        invalid=document.invalid,
+        devices=document.devices,
+        missing_paths=missing,
+        driver_versions=document.driver_versions,
+        wrong_numbers=wrong,
+        version=document.version,
+        newer_fields=document.newer_fields,
+    )
 
 
 def _parse(root: Root, path: str) -> _Document:
@@ -103,10 +115,12 @@ def _extract(spec: Any) -> _Document:
     paths: list[str] = []
     arguments: list[str] = []
     numbers: list[DeviceNumber] = []
+    fields: set[str] = set()
     if not spec["devices"]:
         raise ValueError("it defines no device")
     for owner in (*spec["devices"], spec):
         edits = owner.get("containerEdits") or {}
+        fields.update(name for name in NEWER_FIELDS if name in owner or name in edits)
         for node in edits.get("deviceNodes") or ():
             paths.append(_text(node.get("hostPath") or node["path"]))
             if major := node.get("major"):  # a minor of 0 is left out
@@ -124,7 +138,14 @@ def _extract(spec: Any) -> _Document:
         paths=tuple(path for path in dict.fromkeys(paths) if path.startswith("/")),
         numbers=tuple(dict.fromkeys(numbers)),
         driver_versions=tuple(sorted(driver_versions)),
+        version=_schema_version(spec.get("cdiVersion")),
+        newer_fields=tuple(sorted(fields)),
     )
+
+
+def _schema_version(value: object) -> str:
+    found = re.fullmatch(r"v?([0-9]{1,3}(?:\.[0-9]{1,3}){2})", value) if isinstance(value, str) else None
+    return found[1] if found else ""
 
 
 def _text(value: object) -> str:

@@ -8,6 +8,7 @@ from exporter.host.facts import Facts, maybe
 NOUVEAU_BLACKLIST = "/etc/modprobe.d/blacklist-nouveau.conf"
 IB_UMAD_AUTOLOAD = "/etc/modules-load.d/ib_umad.conf"
 DEV_CHAR_RULE = "/etc/udev/rules.d/71-nvidia-dev-char.rules"
+CDI_REFRESH_SETTINGS = "/etc/nvidia-container-toolkit/nvidia-cdi-refresh.env"
 DRIVER_PIN = "/etc/apt/preferences.d/nvidia-driver-version"
 # It sorts before the pin that cuda-keyring brings, and apt takes the first rule that matches.
 NVLSM_PIN = "/etc/apt/preferences.d/00-nvidia-cuda-nvlsm-only"
@@ -46,7 +47,7 @@ REPOSITORIES = Files(
 NOUVEAU = Files("nouveau's blacklist", (NOUVEAU_BLACKLIST,))
 IB_UMAD = Files("the autoload file of ib_umad", (IB_UMAD_AUTOLOAD,))
 UDEV_RULE = Files("the udev rule for /dev/char", (DEV_CHAR_RULE,))
-CDI_SPECS = Files("NVIDIA's CDI specs", on_node=_cdi_specs)
+CDI_SPECS = Files("NVIDIA's CDI specs, and the settings of nvidia-cdi-refresh", (CDI_REFRESH_SETTINGS,), _cdi_specs)
 CONTAINERD_CONFIG = Files(
     "containerd's config, or the templates, drop-in and environment file of K3s and RKE2",
     (

@@ -235,7 +235,7 @@ class Simulated(Machine):
         if layouts := self.get("mig"):
             simulated_mig.put(self, {address: [] if is_reset(address) else old for address, old in layouts.items()})
 
-    def _nvidia_ctk(self, group, verb, option):
+    def _nvidia_ctk(self, group, verb, option, *_):
         if group == "cdi":
             version = gather.look(gather.Settings(self.path)).libraries.version
             self.node.write(option.removeprefix("--output="), case("cdi/fresh.yaml").replace(DRIVER, version))

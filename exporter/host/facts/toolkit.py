@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from exporter.host.facts.base import Unknown
 
+# The cdiVersion that brought each field. A runtime rejects a whole spec for one field or version that it does not know.
+NEWER_FIELDS = {"annotations": "0.6.0", "additionalGids": "0.7.0", "intelRdt": "0.7.0", "netDevices": "1.1.0"}
+
 
 @dataclass(frozen=True)
 class Toolkit:
@@ -28,6 +31,8 @@ class CdiSpec:
     missing_paths: tuple[str, ...] = ()
     driver_versions: tuple[str, ...] = ()
     wrong_numbers: tuple[tuple[DeviceNumber, DeviceNumber], ...] = ()  # the spec's, the kernel's
+    version: str = ""  # its cdiVersion: "0.5.0"
+    newer_fields: tuple[str, ...] = ()  # the keys of NEWER_FIELDS that it uses
 
 
 @dataclass(frozen=True)
