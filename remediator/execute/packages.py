@@ -51,7 +51,7 @@ def manage(job: Job, action: Manage) -> str:
 def choose(job: Job, action: Choose) -> str:
     """Find the newest version on offer that fits, and remember it for the blanks in later steps."""
     tool = MANAGERS[action.manager]
-    offers = _offers(job, tool, action.argv)
+    offers = _offers(job, tool, _expanded(job, tool, action.argv))
     offered = _offered_versions(action.package, offers)
     fitting = [(name, version) for name, version in offered if _is_wanted(action, version)]
     if not fitting:
@@ -149,6 +149,17 @@ def _note_complaint(job: Job, outcome: Outcome, *, failed: bool) -> str:
         complaint = f"exit status {outcome.code}"
     job.remember({"index": complaint})
     return f"not every repository answered: {complaint}" if complaint else ""
+
+
+def _expanded(job: Job, tool: Manager, argv: Sequence[str]) -> list[str]:
+    """Return a search command in which each regular expression is replaced by the names that match it."""
+    words = []
+    for word in argv:
+        names = []
+        if tool.expand and word.startswith("^"):
+            names = re.findall(r"^(\S+) ", job.machine.ask([*tool.expand, word], 120).stdout, re.M)
+        words += names or [word]
+    return words
 
 
 def _offered_versions(package: str, offers: set[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -24,7 +24,7 @@ NOTHING_CHANGED = "No package was changed by this step."
 
 
 class Archive(simulated.Simulated):
-    """Adds Ubuntu's signed modules, and what `apt-get --simulate` says of a package."""
+    """Adds Ubuntu's signed modules, and what `apt-get --simulate` says. As in real apt, madison takes only names."""
 
     DEFAULTS = (
         *simulated.Simulated.DEFAULTS,
@@ -39,6 +39,8 @@ class Archive(simulated.Simulated):
             common = f"nvidia-kernel-common-{(driver or '')[:3]}-server"
             depends = f"Depends: debconf (>= 0.5), {common} (<= {driver}-1), {common} (>= {driver})\n"
             return f"Package: {words[-1]}\n{depends}" if driver else Outcome(100, "")
+        if words[0] == "madison":
+            words = tuple(map(re.escape, words))
         versions = {**{name: ["6.8.0"] for name in self.get("signed")}, **self.get("versions")}
         rows = [
             f"{name} | {version}-1 | http://mirror.example/ubuntu noble Packages\n"
@@ -110,6 +112,7 @@ def with_signed_modules(node):
     node.remove("/var/lib/dkms", f"/usr/lib/modules/{KERNEL}/updates")
     node.package("nvidia-dkms-550-server", None)
     node.package(f"{SERIES}-{KERNEL}", "6.8.0-50.51")
+    node.package("nvidia-headless-no-dkms-550-server", f"{DRIVER}-0ubuntu1")
     node.package("linux-image-generic", "6.8.0-52.53")
     signed_module(node, DRIVER, KERNEL)
     node.load(DRIVER, "proprietary")

@@ -1,7 +1,10 @@
 """Real dnf, zypper and rpm, on stand-in packages in a root that passes for Rocky Linux or openSUSE Leap."""
 
+import re
+
 import pytest
 
+from remediator.plan.packages.managers import DNF, ZYPPER
 from tests.lab.host import Host
 from tests.repair import roots
 from tests.repair.rig import (
@@ -226,7 +229,18 @@ def test_zypper_installs_nothing_where_the_driver_would_bring_a_kernel(host):
     said = rig.remediator("install", "--yes", "--sources", SOURCES_FILE, status=1)
 
     assert "would add a kernel (kernel-default" in said
-    assert rig.shell("rpm --query --all") == f"kernel-default-{RUNNING}-1.noarch\n"
+    assert rig.shell("rpm --query --all | grep -v ^gpg-pubkey") == f"kernel-default-{RUNNING}-1.noarch\n"
+
+
+def test_dnf_and_zypper_find_a_name_under_every_branch(host):
+    rig = disguise(host, "rocky", "9.4")
+    publish(rig, "/srv/site", ("site-580", "580.1", {}), ("site-620", "620.1", {}), ("other-620", "620.1", {}))
+    entry = "[site]\nname=site\nbaseurl=file:///srv/site\ngpgcheck=0\n"
+    rig.put({"/etc/yum.repos.d/site.repo": entry, "/etc/zypp/repos.d/site.repo": entry})
+
+    for tool in (DNF, ZYPPER):
+        printed = host.run(*tool.offers, tool.search_term("site-<branch>")).stdout
+        assert sorted(re.findall(tool.offer, printed, re.M)) == [("site-580", "580.1-1"), ("site-620", "620.1-1")]
 
 
 def test_a_failed_script_is_noticed_although_dnf_succeeds(host):

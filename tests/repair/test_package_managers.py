@@ -105,7 +105,7 @@ def test_zypper_replaces_the_distributions_stale_libraries(tmp_path):
         f"[nvidia-gfx]\nname=nvidia-gfx\nbaseurl={leap}\nenabled=1\ngpgcheck=1\ngpgkey=file://{key}\n",
         "zypper --non-interactive --gpg-auto-import-keys refresh nvidia-gfx",
         "zypper --non-interactive refresh",
-        "zypper --non-interactive --quiet search --details --match-exact nvidia-open-driver-G06-signed-kmp-meta",
+        "zypper --non-interactive --quiet search --details nvidia-open-driver-G06-signed-kmp-meta",
         f"{ZYPPER_INSTALL} --force-resolution --download-only {driver}",
         "rpm --erase libnvidia-cfg",
         f"{ZYPPER_INSTALL} --force-resolution {driver}",

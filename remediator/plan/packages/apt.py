@@ -154,4 +154,5 @@ APT = Apt(
     describe=("apt-cache", "--no-all-versions", "show"),
     built_for=r"^(?:Depends|Provides):.*\bnvidia-(?:kernel-common|dkms)-\S+ \(>?= ([0-9.]+)",
     remove="{}-",
+    expand=("apt-cache", "search", "--names-only"),  # madison silently finds nothing for a regular expression
 )

@@ -81,6 +81,7 @@ class Manager:
     describe: Argv = ()  # prints the dependencies of the version that an install would take
     built_for: str = ""  # a regular expression that finds in those the driver version of a prebuilt module
     remove: str = ""  # a package that an install is to take away
+    expand: Argv = ()  # lists the names that match a search term with a leading ^, where `offers` takes only names
 
     file_suffix: ClassVar[str] = ""  # of its package files
     repository_files: ClassVar[tuple[str, ...]] = ()  # glob patterns

@@ -55,7 +55,7 @@ ZYPPER = Zypper(
     download_only="--download-only",
     exact="{}={}",
     upstream="{}={}",
-    offers=(*_ZYPPER, "--quiet", "search", "--details", "--match-exact"),
+    offers=(*_ZYPPER, "--quiet", "search", "--details"),  # --match-exact would switch wildcards off
     offer=r"^[^|\n]*\| (?P<name>\S+) +\| package +\| (?P<version>\S+) +\| \S+ +\| (?!\(System Packages)",
     installed=rpm.QUERY,
     locked=r"^System management is locked.*",
