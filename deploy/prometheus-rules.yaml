@@ -403,7 +403,7 @@ groups:
       severity: critical
     annotations:
       description: Drain the node. `dmesg | nvidia-gpu-exporter xid -` there says whether to reset the GPU or to reboot.
-        This alert ends after 10 minutes, mended or not.
+        This alert ends after 10 minutes, fixed or not.
       runbook: docs/alerts.md#nvidiagpuxidcritical
       summary: Xid {{ $labels.xid }} on GPU {{ or $labels.uuid $labels.pci_bus_id }} of {{ or $labels.node $labels.instance
         }}
@@ -449,7 +449,7 @@ groups:
     labels:
       severity: critical
     annotations:
-      description: No reset mends this. Take the GPU out of service, run nvidia-bug-report.sh and ask for a replacement.
+      description: No reset fixes this. Take the GPU out of service, run nvidia-bug-report.sh and ask for a replacement.
       runbook: docs/alerts.md#nvidiagpurowremapfailure
       summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} could not remap a bad memory row
   - alert: NvidiaGpuRowRemapPending
@@ -512,7 +512,7 @@ groups:
       severity: critical
     annotations:
       description: Jobs that use NVLink there fail or hang. Drain and reboot the node. This alert ends after 10 minutes,
-        mended or not.
+        fixed or not.
       runbook: docs/alerts.md#nvidiaswitchfatalerror
       summary: Fatal SXid {{ $labels.sxid }} on NVSwitch {{ $labels.pci_bus_id }} of {{ or $labels.node $labels.instance
         }}

@@ -355,15 +355,15 @@ remediator:
     # @default -- `driver_install: approve`, `reboot: approve`; the rest are `auto`
     repairs:
       driver_load: auto  # Load the driver
-      driver_build: auto  # Build the kernel module
+      driver_build: auto  # Install a kernel's headers, and build the module with DKMS
       driver_install: approve  # Install or reinstall the driver
-      nouveau: auto  # Blacklist nouveau
+      nouveau: auto  # Blacklist nouveau, and rebuild the initramfs
       fabric_manager: auto  # Install or restart Fabric Manager
       reboot: approve  # Reboot the node
       driver_reload: auto  # Reload the driver
       toolkit: auto  # Install or align the container toolkit
-      cdi: auto  # Regenerate the CDI spec
-      dev_char_links: auto  # Create the links in /dev/char
+      cdi: auto  # Regenerate the CDI spec, and remove any second one
+      dev_char_links: auto  # Create the links in /dev/char, and a udev rule that keeps them
       containerd: auto  # Correct containerd's config and restart it
       gpu_reset: auto  # Reset a GPU
       quarantine: auto  # Keep the node out of service

@@ -42,7 +42,7 @@ class Gpu:
     """Values in base units, each under nvidia-smi's CSV header for it, such as `memory.used [MiB]`."""
     series: Mapping[Series, float] = field(default_factory=dict)
     processes: Sequence[Process] | None = None
-    """None when they were not asked for, or could not be had."""
+    """None when they were not asked for, or could not be read."""
     minor: int | None = None
     """The N of /dev/nvidiaN, where the backend knows it."""
 
@@ -91,7 +91,7 @@ class Backend(Protocol):
         """Begin whatever should not wait for the first reading. Does not block."""
 
     def read(self, deadline: float) -> Reading:
-        """Return by `deadline`, a `time.monotonic()` value, with what could be had. One call at a time."""
+        """Return by `deadline`, a `time.monotonic()` value, with what could be read. One call at a time."""
 
     def close(self) -> None: ...
 

@@ -18,13 +18,17 @@ ZYPPER_SOURCES = ("/etc/zypp/repos.d/*.repo",)
 REPOSITORY_KEYS = ("/usr/share/keyrings/*-keyring.gpg", "/etc/pki/rpm-gpg/RPM-GPG-KEY-*.asc")
 
 
+def nothing(facts: Facts) -> tuple[str, ...]:
+    return ()
+
+
 @dataclass(frozen=True)
 class Files:
     """A kind of file, given by glob patterns, or by a function where only the node can tell the paths."""
 
     title: str
     patterns: tuple[str, ...] = ()
-    on_node: Callable[[Facts], Iterable[str]] = lambda facts: ()
+    on_node: Callable[[Facts], Iterable[str]] = nothing
 
 
 def _cdi_specs(facts: Facts) -> list[str]:
@@ -41,15 +45,15 @@ def _containerd_config(facts: Facts) -> list[str]:
 
 
 REPOSITORIES = Files(
-    "package repositories, with their keys and pins",
+    "package repositories",
     (*APT_SOURCES, *DNF_SOURCES, *ZYPPER_SOURCES, *REPOSITORY_KEYS, DRIVER_PIN, NVLSM_PIN),
 )
 NOUVEAU = Files("nouveau's blacklist", (NOUVEAU_BLACKLIST,))
-IB_UMAD = Files("the autoload file of ib_umad", (IB_UMAD_AUTOLOAD,))
-UDEV_RULE = Files("the udev rule for /dev/char", (DEV_CHAR_RULE,))
-CDI_SPECS = Files("NVIDIA's CDI specs, and the settings of nvidia-cdi-refresh", (CDI_REFRESH_SETTINGS,), _cdi_specs)
+IB_UMAD = Files("ib_umad's autoload file", (IB_UMAD_AUTOLOAD,))
+UDEV_RULE = Files("our udev rule", (DEV_CHAR_RULE,))
+CDI_SPECS = Files("CDI specs", (CDI_REFRESH_SETTINGS,), _cdi_specs)
 CONTAINERD_CONFIG = Files(
-    "containerd's config, or the templates, drop-in and environment file of K3s and RKE2",
+    "containerd's config",
     (
         "/etc/default/rke2-*",
         "/var/lib/rancher/*/agent/etc/containerd/*.tmpl",

@@ -25,7 +25,7 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 
 
 class UnreadableError(Exception):
-    """A fact cannot be had. The message names the path and the cause, and never quotes the file."""
+    """A fact cannot be read. The message names the path and the cause, and never quotes the file."""
 
 
 class Root:

@@ -1,4 +1,4 @@
-"""Where the lab keeps what it downloads or builds, and what becomes of a test when something cannot be had."""
+"""Where the lab keeps what it downloads or builds, and what becomes of a test when something is not available."""
 
 import os
 

@@ -2,15 +2,15 @@
 
 from exporter.checks.verdict import RepairKind
 
-REGENERATE_CDI = RepairKind("cdi", "none", "Regenerate the CDI spec")
-CREATE_LINKS = RepairKind("dev_char_links", "none", "Create the links in /dev/char")
+REGENERATE_CDI = RepairKind("cdi", "none", "Regenerate the CDI spec, and remove any second one")
+CREATE_LINKS = RepairKind("dev_char_links", "none", "Create the links in /dev/char, and a udev rule that keeps them")
 INSTALL_TOOLKIT = RepairKind("toolkit", "none", "Install or align the container toolkit")
 RESTART_CONTAINERD = RepairKind("containerd", "runtime_restart", "Correct containerd's config and restart it")
 LOAD_DRIVER = RepairKind("driver_load", "drain", "Load the driver")
-BUILD_MODULE = RepairKind("driver_build", "none", "Build the kernel module")
+BUILD_MODULE = RepairKind("driver_build", "none", "Install a kernel's headers, and build the module with DKMS")
 INSTALL_DRIVER = RepairKind("driver_install", "drain", "Install or reinstall the driver", needs_approval=True)
 RELOAD_DRIVER = RepairKind("driver_reload", "drain", "Reload the driver")
-BLACKLIST_NOUVEAU = RepairKind("nouveau", "reboot", "Blacklist nouveau")
+BLACKLIST_NOUVEAU = RepairKind("nouveau", "reboot", "Blacklist nouveau, and rebuild the initramfs")
 START_FABRIC_MANAGER = RepairKind("fabric_manager", "drain", "Install or restart Fabric Manager")
 RESET_GPU = RepairKind("gpu_reset", "drain", "Reset a GPU")
 REBOOT = RepairKind("reboot", "reboot", "Reboot the node", needs_approval=True)

@@ -59,7 +59,7 @@ class Device:
             gpu, code = self._name, error.value
         if not code:
             return gpu, 0
-        if self._attached:  # what a failing GPU calls unsupported may work again once it is mended
+        if self._attached:  # what a failing GPU calls unsupported may work again once it is repaired
             self._attached.close()
             self._attached = None
         if was_attached:  # so that nothing remembered is served as a failing GPU's answer

@@ -1,4 +1,4 @@
-"""Marks: "this GPU was mended after this point of this boot's log".
+"""Marks: "this GPU was repaired after this point of this boot's log".
 
 The log is replayed at every start, so without a mark an old Xid would fail the node again after a good reset. The
 remediator writes the file and the exporter reads it.

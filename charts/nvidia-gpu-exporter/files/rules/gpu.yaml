@@ -56,7 +56,7 @@ rules:
     summary: Xid {{ $labels.xid }} on GPU {{ or $labels.uuid $labels.pci_bus_id }} of ${node}
     description: >-
       Drain the node. `dmesg | nvidia-gpu-exporter xid -` there says whether to reset the GPU or to reboot. This alert
-      ends after 10 minutes, mended or not.
+      ends after 10 minutes, fixed or not.
 
   - alert: NvidiaGpuXidWarning
     values: prometheusRule.xidWarning
@@ -95,7 +95,7 @@ rules:
     defaults: {severity: critical}
     expr: nvidia_smi_remapped_rows_failure == 1
     summary: GPU {{ $labels.uuid }} on ${node} could not remap a bad memory row
-    description: No reset mends this. Take the GPU out of service, run nvidia-bug-report.sh and ask for a replacement.
+    description: No reset fixes this. Take the GPU out of service, run nvidia-bug-report.sh and ask for a replacement.
 
   - alert: NvidiaGpuRowRemapPending
     values: prometheusRule.rowRemapPending
@@ -168,5 +168,5 @@ rules:
     expr: time() - nvidia_host_sxid_last_timestamp_seconds{fatal="true"} < 600
     summary: Fatal SXid {{ $labels.sxid }} on NVSwitch {{ $labels.pci_bus_id }} of ${node}
     description: >-
-      Jobs that use NVLink there fail or hang. Drain and reboot the node. This alert ends after 10 minutes, mended or
+      Jobs that use NVLink there fail or hang. Drain and reboot the node. This alert ends after 10 minutes, fixed or
       not.

@@ -46,7 +46,7 @@ rules:
     summary: "{{ $labels.node }} is quarantined"
     description: >-
       `kubectl -n {{ $labels.namespace }} describe gpurepair {{ $labels.repair }}` has the evidence for the vendor.
-      Release the node once it is mended.
+      Release the node once it is repaired.
 
   - alert: NvidiaRemediatorFleetStopped
     values: remediator.rules.fleetStopped
