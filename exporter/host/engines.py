@@ -1,9 +1,36 @@
-"""Reads the facts about Docker, Podman and CRI-O."""
+"""Reads the facts about Docker, Podman and CRI-O. Each is read on its own, so that one's bad file spares the others."""
 
-from exporter.host.facts import Facts
+from functools import partial
+
+from exporter.host import crio, docker, oci_hooks, podman
+from exporter.host.facts import Facts, attempt, known, maybe
 from exporter.host.facts.engines import Engines
 from exporter.host.root import Root
+from exporter.host.system import program
+
+_KUBELETS = ("kubelet", "k3s", "k0s", "rke2")
 
 
 def read(root: Root, facts: Facts, *, ask: bool) -> Engines:
-    return Engines()
+    """With `ask`, this process may run a command, and not only read files and use sockets."""
+    installed, packages = known(facts.runtimes), maybe(facts.packages)
+    versions = {package.name: package.version for package in packages.installed} if packages else {}
+    found_docker = attempt(partial(docker.read, root, versions, ask=ask)) if "docker" in installed else None
+    found_podman = attempt(partial(podman.read, root, versions)) if "podman" in installed else None
+    found_crio = attempt(partial(crio.read, root, versions)) if "crio" in installed else None
+    hooks = attempt(lambda: oci_hooks.read(root, known(found_podman), known(found_crio)))
+    return Engines(
+        docker=found_docker,
+        podman=found_podman,
+        crio=found_crio,
+        hooks=hooks,
+        hook_program=program(root, oci_hooks.PROGRAM) if found_podman or found_crio else "",
+        specs_beside_hook=attempt(lambda: oci_hooks.specs_beside(root, known(facts.cdi))) if maybe(hooks) else (),
+        other_docker=docker.other_daemon(root),
+        kubelet=bool(found_docker or found_podman) and _has_kubelet(root),
+    )
+
+
+def _has_kubelet(root: Root) -> bool:
+    elsewhere = root.first("/var/lib/kubelet", "/var/lib/rancher", "/var/snap/microk8s")
+    return bool(elsewhere) or any(program(root, name) for name in _KUBELETS)
