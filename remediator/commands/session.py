@@ -48,6 +48,8 @@ class Session:
                 if not has_more_to_do:
                     return status(run)
             screen.show([""])
+            if run and run.left_something_down:  # no check may see it, so a clean plan must not end in success
+                return self._plan_and_run(diagnose, start) or 1
         return self._plan_and_run(diagnose, start)
 
     def _show_what_is_left(self, run: Run) -> None:

@@ -11,7 +11,7 @@ from exporter.host.root import UnreadableError
 from remediator.errors import StepError, WriteError
 from remediator.execute import files, mig, readback, reboot, undo
 from remediator.execute.job import Job
-from remediator.execute.journal import Run, State, StepState
+from remediator.execute.journal import UNRESTORED, Run, State, StepState
 from remediator.plan.actions import Arm
 
 
@@ -51,6 +51,7 @@ def _end(job: Job, state: State, message: str, *, disk_is_blamed: bool = False) 
     lines = [message, *mig_notes]
     if problems := readback.problems(findings):
         state = "failed"
+        job.run = replace(job.run, values={**job.run.values, UNRESTORED: "\n".join(problems)})
         lines.append("The rollback did not work:" if rolls_back else "But not everything was restored:")
         lines += [f"- {problem}" for problem in problems]
     elif rolls_back and findings:

@@ -89,8 +89,12 @@ class Engine:
     def reboots_only_for_jobs(self, checks: Sequence[str]) -> bool:
         """Return whether these checks could be repaired without a reboot if no process had a GPU open."""
         facts = self.look()
-        idle = replace(self._survey(facts), holders=())
-        return _is_milder(planner.repair(facts, lambda: idle, self._options, checks, unattended=self._unattended))
+
+        def plan_with(found: Survey) -> Plan:
+            return planner.repair(facts, lambda: found, self._options, checks, unattended=self._unattended)
+
+        busy = self._survey(facts)
+        return plan_with(busy).disruption == "reboot" and _is_milder(plan_with(replace(busy, holders=())))
 
     def plan_install(self) -> Plan:
         facts = self.look()
@@ -252,5 +256,5 @@ class Engine:
 
 
 def _is_milder(plan: Plan) -> bool:
-    """Return whether the plan repairs the node without a reboot."""
-    return bool(plan.steps) and plan.disruption != "reboot"
+    """Return whether the plan has a reset or a reload in the place of a reboot."""
+    return plan.disruption != "reboot" and not {"gpu_reset", "driver_reload"}.isdisjoint(plan.repairs)

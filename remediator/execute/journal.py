@@ -21,6 +21,7 @@ from remediator.plan.model import Plan, Step
 
 RUNS, BACKUPS = f"{STATE}/runs", f"{STATE}/backups"
 KEPT_RUNS, KEPT_BACKUPS = 100, 20
+UNRESTORED = "unrestored"  # in Run.values: what was still wrong when the run ended
 _VERSION = 1
 _LAST_NUMBER = f"{STATE}/last-run.json"
 _NUMBER = re.compile(r"[0-9]{1,12}")
@@ -77,6 +78,11 @@ class Run:
     def unknown_instructions(self) -> list[str]:
         """Return the fields of actions that only a newer release knows. To ignore one would change what a step does."""
         return [stored.spelled(place) for place, _ in self.unknown if place[2:4] == ("step", "action")]
+
+    @property
+    def left_something_down(self) -> bool:
+        """Return whether the run ended with something not restored that it had stopped, changed or destroyed."""
+        return UNRESTORED in self.values
 
     @property
     def has_rebooted(self) -> bool:

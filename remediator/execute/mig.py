@@ -11,7 +11,7 @@ from remediator.execute import gpus, mig_smi, mig_state, undo
 from remediator.execute.job import Job, SkippedError
 from remediator.execute.mig_state import Layout, Record
 from remediator.execute.readback import Finding
-from remediator.plan.actions import Reset, RestoreMig, Unload
+from remediator.plan.actions import Pause, Reset, RestoreMig, Unload
 
 _ERROR = "mig error"  # in Run.values: how a command to create instances failed
 
@@ -111,7 +111,10 @@ def _is_at_risk(job: Job) -> bool:
     """Return whether anything has happened that destroys instances."""
     if job.run.has_rebooted or system.boot_id(job.root) != job.run.boot_id:
         return True
-    return any(isinstance(each.step.action, Reset | Unload) and each.state != "pending" for each in job.run.steps)
+    # A cancel leaves a reset that it finds half done as pending, so the pause before it counts too.
+    paused = any(isinstance(each.step.action, Pause) and each.state == "done" for each in job.run.steps)
+    begun = any(isinstance(each.step.action, Reset | Unload) and each.state != "pending" for each in job.run.steps)
+    return paused or begun
 
 
 def _is_whole(job: Job, before: Record) -> bool:

@@ -1,5 +1,6 @@
 """The nvidia handler against real containerd 1.6 and 1.7 under real systemd, and a stand-in for K3s."""
 
+import re
 import sys
 import tomllib
 
@@ -44,6 +45,14 @@ handler.tables = lambda *args, **options: honest(*args, **options) | default
 if sys.argv[1] == "die":
     services._MARGIN = 0
     services._await = lambda *args: os.kill(os.getpid(), signal.SIGKILL)
+if sys.argv[1] == "pin":  # nothing can be renamed over a mount point
+    wait = services._await
+
+    def pin_then_wait(*args):
+        os.system("f=/etc/containerd/config.toml; mountpoint -q $f || mount --bind $f $f")
+        return wait(*args)
+
+    services._await = pin_then_wait
 repairer = engine.Engine(Settings(), patience=job.StepTimeouts(containerd=4 if sys.argv[1] == "die" else 60))
 plan = repairer.plan(["containerd_runtime_missing"])
 repairer.start(plan.checks, plan.hash, "runtime_restart")
@@ -136,6 +145,21 @@ def test_a_config_that_kills_cri_is_rolled_back(rig):
     assert cri(rig) == "ok"
     rig.shell("systemctl reset-failed containerd; systemctl restart containerd")
     assert cri(rig) == "error"
+
+
+def test_a_rollback_whose_mv_fails_says_so_and_its_advice_works():
+    with Host(roots.bookworm(), systemd=True) as host:
+        rig = Rig(host)
+        rig.put(toolkit_files())
+        run_on(rig, {CONFIG: SETTINGS + RUNC})
+
+        said = host.run("python", "-c", POISON, "pin").stdout
+
+        assert "The rollback did not work, and containerd runs, but its CRI plugin is not up" in said
+        assert ("rolled back" in said, cri(rig)) == (False, "error")
+        advice = next(line for line in said.splitlines() if f"{CONFIG} is not as it was" in line)
+        rig.shell("; ".join(re.findall("`(.*?)`", advice)))
+        assert (host.read(CONFIG), cri(rig)) == (SETTINGS + RUNC, "ok")
 
 
 def test_the_host_rolls_back_by_itself_when_the_repair_dies(rig):

@@ -136,6 +136,14 @@ def test_a_cancel_after_the_reset_brings_them_back(node, engine):
     assert (engine.cancel().state, engine.machine.get("mig")) == ("cancelled", LAYOUTS)
 
 
+def test_a_cancel_in_the_middle_of_the_reset_brings_them_back(node, engine):
+    faults.gsp_timeout(node)
+    started(engine)
+    stop_at(engine, "Reset")
+    simulated_mig.put(engine.machine, {**LAYOUTS, GPUS[0]: []})
+    assert (engine.cancel().state, engine.machine.get("mig")) == ("cancelled", LAYOUTS)
+
+
 def test_the_reboot_after_a_failed_reset_brings_back_what_that_reset_destroyed(node, engine):
     faults.xid(node, 119)
     started(engine)

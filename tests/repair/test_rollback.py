@@ -109,6 +109,15 @@ def test_a_cancel_that_leaves_a_service_down_exits_with_1(node, engine, capsys):
     assert f"{FABRIC_MANAGER} is inactive" in capsys.readouterr().out
 
 
+def test_a_resumed_repair_that_leaves_a_service_down_exits_with_1(node, engine):
+    faults.gsp_timeout(node)
+    started(engine)
+    stop_at(engine, "Reset")
+    engine.machine.set(fails={f"systemctl start {PERSISTENCED}": FAILS})
+    assert terminal.apply(node, "--yes") == 1
+    assert engine.plan().steps == ()
+
+
 def test_the_timers_rollback_is_read_back_too(node, engine):
     faults.wiped_handler(node)
     started(engine)
