@@ -151,11 +151,12 @@ class LogReport:
 
     def _describe(self, found: _Finding) -> dict[str, Detail]:
         event, record = found.event, found.entry.record
+        believed = self._drill or not record.userspace
         return {
             "kind": event.kind,
             "code": event.code,
             "pci": event.pci or None,
-            "action": "ignore" if record.userspace and not self._drill else self._ledger.action(event),
+            "action": found.machine.ledger.action(event) if believed else "ignore",
             "description": actions.describe(event.kind, event.code),
             "uuid": found.machine.ledger.uuids.get(event.pci),
             "line": found.entry.line_number,
