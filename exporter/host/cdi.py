@@ -50,10 +50,15 @@ def read(root: Root) -> Cdi:
             if any(defined[name] > 1 for name in document.devices):
                 conflicts.append(path)
             effective = any(name in defined for name in document.devices) or bool(document.invalid and not claimed)
-            specs.append(_compare(root, path, document, majors) if effective else CdiSpec(path, effective=False))
+            specs.append(_compare(root, path, document, majors) if effective else _outranked(path, document))
         claimed.update(defined)
     refresh = bool(services.unit_file(root, "nvidia-cdi-refresh.service"))
     return Cdi(tuple(specs), tuple(conflicts), tuple(others), refresh)
+
+
+def _outranked(path: str, document: _Document) -> CdiSpec:
+    """A runtime that cannot read the spec in force falls back on this one, so its version still matters."""
+    return CdiSpec(path, effective=False, version=document.version, newer_fields=document.newer_fields)
 
 
 def _document(root: Root, path: str) -> _Document | None:

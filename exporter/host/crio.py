@@ -77,7 +77,9 @@ def _merged(root: Root, files: tuple[str, ...]) -> CrioConfig:
     runtimes = []
     for name, (source, handler) in handlers.items():
         binary = str(handler.get("runtime_path") or name)
-        runtimes.append(OciRuntime(name, binary, handler.get("inherit_default_runtime") or exists(root, binary), source))
+        runtimes.append(
+            OciRuntime(name, binary, handler.get("inherit_default_runtime") or exists(root, binary), source)
+        )
     hooks = settings.get("hooks_dir")
     return CrioConfig(
         files=files,

@@ -1,5 +1,6 @@
 """Podman, which has no daemon to ask: its version and the system's containers.conf tell what it will do."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,9 @@ from exporter.host.toml import parse_toml, table
 
 _SPEC_DIRECTORIES = ("/etc/cdi", "/var/run/cdi")
 _HOOK_DIRECTORIES = ("/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hooks.d")
+# CRI-O shares Podman's storage, but not its database.
+_DATABASES = ("/var/lib/containers/storage/db.sql", "/var/lib/containers/storage/libpod/bolt_state.db")
+_ASKS_FOR_GPU = re.compile(r"^[^#;\n]*nvidia\.com/gpu", re.M)
 # This release was the first to obey cdi_spec_dirs, and the only one whose default lacks /var/run/cdi.
 _CHOOSES_SPEC_DIRECTORIES = (5, 5)
 
@@ -22,7 +26,8 @@ def read(root: Root, packages: Mapping[str, str]) -> Podman:
     engine = attempt(lambda: _engine_settings(root))
     return Podman(
         version=".".join(map(str, versions.numbers(version))),
-        used=maybe(attempt(lambda: _is_used(root))) is True,
+        used=bool(maybe(attempt(lambda: root.first(*_DATABASES)))),
+        wants_gpu=maybe(attempt(lambda: _a_quadlet_wants_a_gpu(root))) is True,
         spec_directories=attempt(lambda: _spec_directories(known(engine), versions.numbers(version)[:2])),
         on_nvidia_runtime=attempt(lambda: "nvidia" in str([known(engine).get(key) for key in ("runtime", "runtimes")])),
         hook_directories=attempt(lambda: _paths(known(engine).get("hooks_dir")) or _HOOK_DIRECTORIES),
@@ -49,8 +54,6 @@ def _paths(value: object) -> tuple[str, ...]:
     return tuple(path.rstrip("/") for path in listed if isinstance(path, str) and path.startswith("/"))
 
 
-def _is_used(root: Root) -> bool:
-    """CRI-O shares Podman's storage, but not its database."""
-    if root.first("/var/lib/containers/storage/db.sql", "/var/lib/containers/storage/libpod/bolt_state.db"):
-        return True
-    return any("nvidia.com/gpu" in root.text(path) for path in root.glob("/etc/containers/systemd/*.container"))
+def _a_quadlet_wants_a_gpu(root: Root) -> bool:
+    quadlets = root.glob("/etc/containers/systemd/*.container")
+    return any(_ASKS_FOR_GPU.search(root.text(path)) for path in quadlets)

@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
         choices=("auto", *runtimes.NAMES, "none"),
         default="auto",
         type=str.lower,
-        help="the container runtime to wire up; none leaves it alone (default: the one that is there)",
+        help="the container runtime to wire up; none leaves them alone (default: each one that is there)",
     )
     options.add_repair_options(parser)
     _add_vendor_flags(parser)

@@ -21,7 +21,20 @@ from exporter.checks.verdict import Verdict
 from exporter.host import system
 from exporter.host.root import UnreadableError
 from remediator.errors import StepError
-from remediator.execute import edits, ending, gpus, mig, packages, reboot, records, resume, services, stacks, undo
+from remediator.execute import (
+    container_engines,
+    edits,
+    ending,
+    gpus,
+    mig,
+    packages,
+    reboot,
+    records,
+    resume,
+    services,
+    stacks,
+    undo,
+)
 from remediator.execute.job import Job, SkippedError, failure
 from remediator.execute.journal import Run, cancel_marker
 from remediator.plan import actions
@@ -68,6 +81,7 @@ _DOERS: dict[type, Callable[[Job, Any], str]] = {
     actions.Quarantine: gpus.quarantine,
     actions.Arm: services.arm,
     actions.Restart: services.restart,
+    actions.Activate: container_engines.activate,
 }
 
 

@@ -16,6 +16,7 @@ from remediator.plan.actions import Pause
 from remediator.plan.case import OWNED_SPEC, Attempt, RepairOptions, Survey
 from remediator.plan.nvidia import pause
 from remediator.plan.provision import labels
+from remediator.plan.runtimes import table as runtimes
 
 _PROGRAMS = ("dracut", "update-initramfs", "nvidia-smi")
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
@@ -45,6 +46,7 @@ def take(machine: Machine, facts: Facts, runs: Sequence[Run], options: RepairOpt
         attempts=tuple(_attempts(runs, system.boot_id(root))),
         monitors=tuple(unit for unit in pause.MONITORS if maybe(attempt(partial(_has_unit, root, unit)))),
         mig=mig_state.survey(root, runs),
+        engines=_engine_states(machine, facts),
     )
 
 
@@ -80,6 +82,11 @@ def owned_spec(root: Root) -> str:
 def is_built(root: Root, release: str, module: str) -> bool:
     """Return whether modprobe would take a stack's module from DKMS, and not the kernel's own."""
     return (_stack_modules(root, release) or {}).get(module, "").startswith("updates/")
+
+
+def _engine_states(machine: Machine, facts: Facts) -> dict[str, str]:
+    units = [unit for name, unit in runtimes.UNITS.items() if name in (maybe(facts.runtimes) or ())]
+    return {unit: unit_state(machine, unit).get("ActiveState", "") for unit in units}
 
 
 def _has_unit(root: Root, unit: str) -> bool:

@@ -194,6 +194,16 @@ class Restart(Command):
 
 
 @dataclass(frozen=True)
+class Activate(Command):
+    """Start, reload or restart Docker or CRI-O, and ask it whether it runs on its config. If not, roll back."""
+
+    unit: str
+    validate: Argv = ()  # must succeed first
+    keeps_containers: bool = False  # the plan counts on Docker's live-restore
+    may_start: bool = False  # restart it even if it was stopped on purpose
+
+
+@dataclass(frozen=True)
 class Generate(Command):
     """Write the CDI spec, through nvidia-cdi-refresh if the host has that by then."""
 
@@ -238,6 +248,7 @@ STORED: dict[str, type[Action]] = {
     "Quarantine": Quarantine,
     "Arm": Arm,
     "Restart": Restart,
+    "Activate": Activate,
     "Generate": Generate,
     "Reboot": Reboot,
     "Pin": Pin,

@@ -88,6 +88,7 @@ class Survey:
     attempts: tuple[Attempt, ...] = ()
     monitors: tuple[str, ...] = ()  # the known monitoring services that this node has
     mig: Mig = Mig()
+    engines: Mapping[str, str] = field(default_factory=dict)  # systemd's ActiveState of Docker and CRI-O, by unit
 
 
 @dataclass(frozen=True)

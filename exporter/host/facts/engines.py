@@ -54,7 +54,7 @@ class Docker:
 
     service: Service
     config_path: str = "/etc/docker/daemon.json"
-    config: DockerConfig | Unknown = DockerConfig()  # noqa: RUF009 (it is frozen)
+    config: DockerConfig | Unknown = DockerConfig()
     daemon: DockerDaemon | Unknown | None = None  # None: it does not run, or this is a copied tree
     socket: str = "/run/docker.sock"  # connecting to it starts a stopped daemon
     version: str = ""  # of the package
@@ -70,7 +70,8 @@ class Docker:
 @dataclass(frozen=True)
 class Podman:
     version: str = ""
-    used: bool = False  # root has run containers with it, or a Quadlet asks for a GPU
+    used: bool = False  # root has run it
+    wants_gpu: bool = False  # a Quadlet asks for a CDI device of NVIDIA's
     spec_directories: tuple[str, ...] | Unknown = ("/etc/cdi", "/var/run/cdi")
     on_nvidia_runtime: bool | Unknown = False  # containers.conf names NVIDIA's runtime
     hook_directories: tuple[str, ...] | Unknown = ()
@@ -92,7 +93,7 @@ class CrioConfig:
 @dataclass(frozen=True)
 class Crio:
     service: Service
-    config: CrioConfig | Unknown = CrioConfig()  # noqa: RUF009 (it is frozen)
+    config: CrioConfig | Unknown = CrioConfig()
     status: CriStatus | Unknown | None = None  # None: there is no socket to ask
     drop_in_directory: str = "/etc/crio/crio.conf.d"
     version: str = ""

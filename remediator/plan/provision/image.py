@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from exporter.checks import catalogue as checks
-from exporter.checks import commands
+from exporter.checks import commands, podman
 from exporter.checks.report import evaluate
 from exporter.host import hardware, vendors
 from exporter.host.fabric import PACKAGE as FABRIC_MANAGER
@@ -24,6 +24,10 @@ _NOT_ON_DISK = (
     checks.CDI_STALE,
     checks.DEV_CHAR_LINKS_MISSING,
     checks.CONTAINERD_RESTART_PENDING,
+    checks.DOCKER_DOWN,
+    checks.DOCKER_RESTART_PENDING,
+    checks.CRIO_DOWN,
+    checks.CRIO_RESTART_PENDING,
     checks.PACKAGES_BROKEN,
 )
 _KUBELETS = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
@@ -92,8 +96,10 @@ def handler(case: Case) -> list[Step]:
     found, runtime = maybe(case.facts.containerd), case.options.runtime
     if runtime == "none":
         return []
-    if found and found.distribution == "containerd":
+    if runtime == "auto" and found and found.distribution == "containerd":
         runtime = found.distribution
+    elif runtime == "auto" and not found and "crio" in (maybe(case.facts.runtimes) or ()):
+        runtime = "crio"
     return runtimes.steps(replace(case, wishes=replace(case.options, runtime=runtime), notes=[]))
 
 
@@ -127,8 +133,10 @@ def _without_refresh_unit(step: Step) -> Step:
     if not isinstance(step.action, actions.Generate):
         return step
     spec = step.action.spec
-    generate = actions.Execute(commands.generate_cdi(spec), 300)
-    return replace(step, summary=f"Generate the CDI spec {spec}", action=generate)
+    argv = commands.generate_cdi(spec)
+    if step.only_if == checks.PODMAN_CDI_UNUSABLE:
+        return replace(step, action=actions.Execute((*argv, f"--feature-flag={podman.WITHOUT_GROUPS}"), 300))
+    return replace(step, summary=f"Generate the CDI spec {spec}", action=actions.Execute(argv, 300))
 
 
 def _fabric(facts: Facts, gpu: PciDevice) -> Fabric:

@@ -5,6 +5,7 @@ from exporter.host.facts import Pci, known
 from remediator.plan.actions import Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step
+from remediator.plan.runtimes import table as runtimes
 
 PREFIX = "nvidia-gpu-exporter.io"
 DIRECTORY = "/etc/kubernetes/node-feature-discovery/features.d"
@@ -26,6 +27,8 @@ def of(pci: Pci) -> dict[str, str]:
 
 
 def steps(case: Case, pci: Pci) -> list[Step]:
+    if runtimes.is_without_kubernetes(case.facts, case.options) and not case.survey.has_nfd:
+        return []
     labels = of(pci)
     text = "".join(f"{key}={value}\n" for key, value in labels.items())
     if case.survey.files.get(PATH) == text or known(case.facts.system).immutable:
