@@ -22,7 +22,7 @@ _LOCKS = (
 _BUSY_SECONDS = 3600
 _RELEVANT = re.compile(
     r"nvidia|^libcuda|^cuda-(drivers|keyring)|nvlsm|ibumad|^infiniband-diags$|^dkms$|containerd|^runc$|^rke2|^k3s"
-    r"|^linux-(image|headers|modules)|^kernel(-|$)"
+    r"|^linux-(image|headers|modules)|^kernel(-|$)|^(docker|docker-ce|docker\.io|moby-engine|podman|cri-o)$"
 )
 _UNFINISHED = ("half-installed", "unpacked", "half-configured")
 _PRESENT = ("installed", "triggers-awaited", "triggers-pending", *_UNFINISHED)
