@@ -1,21 +1,30 @@
-"""The container toolkit, and what it leaves on the node: the CDI spec and the links under /dev/char."""
+"""Judges the container toolkit and the links under /dev/char, and tells in which way containers use the toolkit."""
 
 import shlex
-from collections.abc import Iterator
 
 from exporter.checks import commands
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
-from exporter.host import versions
-from exporter.host.facts import Cdi, CdiSpec, Facts, known, maybe
+from exporter.host import paths, versions
+from exporter.host.facts import Facts, known, maybe
 from exporter.host.packages import toolkit_packages
 from exporter.host.root import UnreadableError
 
-_NOT_INSTALLED = "no container toolkit is installed"
+NOT_INSTALLED = "no container toolkit is installed"
 _FIRST_JIT_CDI = (1, 18)
+_DOCKER_PREFERS_CDI = (29, 2)
+# Few distributions package the toolkit, so a bare install command would find nothing.
+_INSTALL = (
+    "Run `nvidia-gpu-remediator apply toolkit_missing`, which adds NVIDIA's repository if that is needed "
+    "and installs nvidia-container-toolkit."
+)
+_LEAVE_THE_HOOK = (
+    "Start them with CDI devices, or on the nvidia runtime of toolkit 1.18 or later. Until then, pass /dev/nvidia* "
+    "to them as devices too (the device plugin's PASS_DEVICE_SPECS)."
+)
 
 
 def missing(facts: Facts) -> Verdict:
-    if _is_installed(facts):
+    if is_installed(facts):
         return passed("the container toolkit is installed")
     packages = maybe(facts.packages)
     damaged = toolkit_packages(packages) if packages else []
@@ -23,7 +32,7 @@ def missing(facts: Facts) -> Verdict:
     verdict = warned if known(facts.runtimes) == ("podman",) and not damaged else failed
     return verdict(
         f"this node has {' and '.join(known(facts.runtimes))}, but no NVIDIA container toolkit",
-        commands.reinstall(facts, damaged) if damaged else commands.install(facts, ["nvidia-container-toolkit"]),
+        commands.reinstall(facts, damaged) if damaged else _INSTALL,
         ["neither nvidia-ctk nor nvidia-container-runtime is on the system's path"],
     )
 
@@ -46,90 +55,94 @@ def version_mismatch(facts: Facts) -> Verdict:
 def not_expected(facts: Facts) -> Verdict:
     packages, wanted = toolkit_packages(known(facts.packages)), facts.expected.toolkit
     if not packages:
-        if _is_installed(facts):
+        if is_installed(facts):
             raise UnreadableError("the toolkit comes from no package, so nothing tells its version")
-        return skipped(_NOT_INSTALLED)
+        return skipped(NOT_INSTALLED)
     if versions.satisfies(packages[0].version, wanted):
         return passed(f"toolkit {packages[0].version} is as expected")
     fix = f"Install toolkit {wanted}, or correct --expect.toolkit."
     return failed(f"the toolkit is {packages[0].version}, but {wanted} is expected", fix)
 
 
-def cdi_stale(facts: Facts) -> Verdict:
-    cdi = known(facts.cdi)
-    effective = [spec for spec in cdi.specs if spec.effective]
-    if not effective:
-        return skipped("there is no CDI spec")
-    problems = {spec.path: found for spec in effective if (found := list(_problems(facts, spec)))}
-    if not problems and not cdi.conflicts:
-        return passed(f"{effective[0].path} matches this node")
-    evidence = [line for found in problems.values() for line in found]
-    if cdi.conflicts:
-        summary = f"{' and '.join(cdi.conflicts)} define the same devices, so neither is used"
-        fix = f"Remove all but one of {', '.join(cdi.conflicts)}."
-    else:
-        spec = next(spec for spec in effective if spec.path in problems)
-        summary = f"{spec.path} {'cannot be parsed' if spec.invalid else 'no longer matches this node'}"
-        fix = _regenerate(cdi, spec)
-    evidence += [f"{spec.path} is outranked, and has no effect" for spec in cdi.specs if not spec.effective]
-    if _builds_specs_in_memory(facts):
-        return warned(f"{summary}; containers on the nvidia runtime do not read it (jit-cdi)", fix, evidence)
-    return failed(summary, fix, evidence)
-
-
 def dev_char_links_missing(facts: Facts) -> Verdict:
     devices = known(facts.missing_dev_links)
+    if devices and not is_installed(facts):
+        return skipped(NOT_INSTALLED)
+    if devices:
+        fix = shlex.join(commands.CREATE_DEV_CHAR_LINKS)
+        return failed(
+            f"/dev/char lacks {counted(len(devices), 'link')}: a daemon-reload would cut containers off their GPUs",
+            fix if known(facts.toolkit).uvm_registered else f"modprobe nvidia-uvm && {fix}",
+            [f"no /dev/char/{device.major}:{device.minor} for {device.path}" for device in devices],
+        )
+    toolkit = maybe(facts.toolkit)
+    if devices is not None and toolkit and maybe(toolkit.old_udev_rule):
+        summary = f"{paths.DEV_CHAR_RULE} makes no links at boot, where it runs before nvidia-uvm is loaded"
+        return warned(summary, "nvidia-gpu-remediator apply dev_char_links_missing")
+    if exposed := cut_off_by_a_reload(facts):
+        summary = (
+            f"a daemon-reload would cut {counted(len(exposed), 'container')} off the GPUs that the legacy hook gave"
+        )
+        return warned(summary, _LEAVE_THE_HOOK, [f"container {name} is in a cgroup of systemd's" for name in exposed])
     if devices is None:
         return skipped("no container runtime on this node needs the links")
-    if not devices:
-        return passed("every NVIDIA device has its link in /dev/char")
-    if not _is_installed(facts):
-        return skipped(_NOT_INSTALLED)
-    return failed(
-        f"/dev/char lacks {counted(len(devices), 'link')}: a daemon-reload would cut containers off their GPUs",
-        shlex.join(commands.CREATE_DEV_CHAR_LINKS),
-        [f"no /dev/char/{device.major}:{device.minor} for {device.path}" for device in devices],
-    )
+    return passed("every NVIDIA device has its link in /dev/char")
 
 
-def _is_installed(facts: Facts) -> bool:
+def cut_off_by_a_reload(facts: Facts) -> list[str]:
+    """Return the running containers that a daemon-reload cuts off their GPUs, whatever links there are."""
+    toolkit = maybe(facts.toolkit)
+    hooked = maybe(toolkit.hooked_containers) if toolkit else None
+    return [container.id for container in hooked or () if container.systemd_cgroup and not container.lists_devices]
+
+
+def is_installed(facts: Facts) -> bool:
     toolkit = known(facts.toolkit)
     return bool(toolkit.ctk or toolkit.runtime)
 
 
-def _problems(facts: Facts, spec: CdiSpec) -> Iterator[str]:
-    if spec.invalid:
-        yield spec.invalid
-    libraries, loaded = maybe(facts.libraries), maybe(facts.loaded)
-    driver = (libraries.version if libraries else "") or (loaded.version if loaded else "")
-    yield from (f"it is for driver {old}, not {driver}" for old in spec.driver_versions if driver and old != driver)
-    yield from (f"{path} is not there" for path in spec.missing_paths)
-    for theirs, ours in spec.wrong_numbers:
-        yield f"it makes {theirs.path} device {theirs.major}:{theirs.minor}; the kernel says {ours.major}:{ours.minor}"
-    states = maybe(facts.gpu_states)
-    if states and all(state.uuid for state in states) and len(states) == len(known(facts.pci).gpus):
-        uuids = {state.uuid for state in states}
-        yield from (f"{name} is not in this node" for name in spec.devices if name[:4] == "GPU-" and name not in uuids)
-
-
-def _regenerate(cdi: Cdi, spec: CdiSpec) -> str:
-    if spec.missing_paths == ("/run/nvidia-persistenced/socket",):
-        return "systemctl start nvidia-persistenced"
-    if cdi.refresh_service and spec.path.endswith("/run/cdi/nvidia.yaml"):
-        return "systemctl restart nvidia-cdi-refresh.service"
-    return shlex.join(commands.generate_cdi(spec.path))
-
-
-def _builds_specs_in_memory(facts: Facts) -> bool:
-    """Under jit-cdi the nvidia runtime ignores spec files, but a runtime that does CDI by itself still reads them."""
-    toolkit, packages, containerd = maybe(facts.toolkit), maybe(facts.packages), maybe(facts.containerd)
-    if not toolkit:
-        return False
+def release(facts: Facts) -> tuple[int, ...]:
+    """Return the toolkit's version as numbers; empty if no package tells it."""
+    packages = maybe(facts.packages)
     installed = toolkit_packages(packages) if packages else []
-    recent = bool(installed) and versions.numbers(installed[0].version) >= _FIRST_JIT_CDI
-    if not (toolkit.mode == "jit-cdi" or (toolkit.mode == "auto" and recent)):
+    return versions.numbers(installed[0].version) if installed else ()
+
+
+def mode(facts: Facts) -> str:
+    """Return the mode in which the nvidia runtime works, with `auto` resolved; "" if that cannot be told."""
+    toolkit = maybe(facts.toolkit)
+    configured = maybe(toolkit.mode) if toolkit else None
+    if toolkit is None or configured != "auto":
+        return configured or ""
+    config = maybe(toolkit.config)
+    if config and config.tegra:
+        return "csv"
+    if not release(facts):
+        return ""
+    return "jit-cdi" if release(facts) >= _FIRST_JIT_CDI else "legacy"
+
+
+def runs_for_containers(facts: Facts) -> bool:
+    """Return whether an engine may run NVIDIA's runtime or hook. Podman does so only if it is set up to."""
+    runtimes = known(facts.runtimes)
+    if runtimes != ("podman",):
+        return bool(runtimes)
+    engines = known(facts.engines)
+    podman = known(engines.podman)
+    return bool(maybe(engines.hooks) or (podman and maybe(podman.on_nvidia_runtime)))
+
+
+def uses_legacy_hook(facts: Facts) -> bool:
+    """Return whether containers get their GPUs from nvidia-container-cli.
+
+    In `auto` mode, `docker run --gpus` and an OCI hook do so with any toolkit, until Docker prefers a CDI spec.
+    """
+    if mode(facts) in ("legacy", "csv") or known(facts.toolkit).mode != "auto":
+        return mode(facts) == "legacy"
+    engines, cdi = known(facts.engines), maybe(facts.cdi)
+    docker = maybe(engines.docker)
+    if maybe(engines.hooks):
+        return True
+    if docker is None or not docker.hook:
         return False
-    if containerd:
-        config = maybe(containerd.config)
-        return bool(config and config.handler)
-    return not {"podman", "crio"} & set(maybe(facts.runtimes) or ())
+    return not (cdi and cdi.specs and versions.numbers(docker.version) >= _DOCKER_PREFERS_CDI)

@@ -12,12 +12,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from exporter.host import services, toolkit
-from exporter.host.facts import Cdi, CdiSpec, DeviceNumber
+from exporter.host import cdi_refresh, cdi_requests, toolkit
+from exporter.host.facts import Cdi, CdiSpec, DeviceNumber, attempt
 from exporter.host.facts.toolkit import NEWER_FIELDS
 from exporter.host.root import MIB, Root, UnreadableError
 
 _KIND = "nvidia.com/gpu"
+_UVM = "/dev/nvidia-uvm"
 _MAX_ITEMS = 20_000  # YAML aliases can make a small file describe millions
 _DRIVER_VERSION = re.compile(r"(?:/lib(?:cuda|nvidia-ml)\.so\.|^--host-driver-version=)([0-9]{3,4}(?:\.[0-9]+){1,2})$")
 
@@ -52,8 +53,15 @@ def read(root: Root) -> Cdi:
             effective = any(name in defined for name in document.devices) or bool(document.invalid and not claimed)
             specs.append(_compare(root, path, document, majors) if effective else _outranked(path, document))
         claimed.update(defined)
-    refresh = bool(services.unit_file(root, "nvidia-cdi-refresh.service"))
-    return Cdi(tuple(specs), tuple(conflicts), tuple(others), refresh)
+    refresh = cdi_refresh.read(root)
+    return Cdi(
+        specs=tuple(specs),
+        conflicts=tuple(conflicts),
+        others=tuple(others),
+        refresh_service=bool(refresh and not refresh.idle_because),
+        refresh=refresh,
+        asked_for_by=attempt(lambda: cdi_requests.first(root)),
+    )
 
 
 def _outranked(path: str, document: _Document) -> CdiSpec:
@@ -83,6 +91,7 @@ def _compare(root: Root, path: str, document: _Document, majors: dict[str, int])
         wrong_numbers=wrong,
         version=document.version,
         newer_fields=document.newer_fields,
+        lacks_uvm="/dev/nvidiactl" in document.paths and _UVM not in document.paths and root.exists(_UVM),
     )
 
 

@@ -8,6 +8,7 @@ from exporter.host.facts import Facts, maybe
 NOUVEAU_BLACKLIST = "/etc/modprobe.d/blacklist-nouveau.conf"
 IB_UMAD_AUTOLOAD = "/etc/modules-load.d/ib_umad.conf"
 DEV_CHAR_RULE = "/etc/udev/rules.d/71-nvidia-dev-char.rules"
+TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 CDI_REFRESH_SETTINGS = "/etc/nvidia-container-toolkit/nvidia-cdi-refresh.env"
 DRIVER_PIN = "/etc/apt/preferences.d/nvidia-driver-version"
 # It sorts before the pin that cuda-keyring brings, and apt takes the first rule that matches.

@@ -4,12 +4,16 @@ import os
 import re
 import stat
 
-from exporter.host.facts import DeviceNumber, Packages, Toolkit, Unknown
-from exporter.host.root import Root, UnreadableError
+from exporter.host import hooked_containers, paths, toolkit_config
+from exporter.host.facts import DeviceNumber, Packages, Toolkit, Unknown, attempt, maybe
+from exporter.host.facts.toolkit import ToolkitConfig
+from exporter.host.root import Root
 from exporter.host.system import program
-from exporter.host.toml import parse_toml, table
 
-_CONFIG = "/etc/nvidia-container-runtime/config.toml"
+# What release 0.1.0 wrote. A rule with any other text is someone's own.
+_OLD_UDEV_RULE = re.compile(
+    r'ACTION=="add", DEVPATH=="/bus/pci/drivers/nvidia", RUN\+="\S+ system create-dev-char-symlinks --create-all"'
+)
 _RUNTIMES = {
     "containerd": "containerd",
     "k3s": "k3s",
@@ -42,12 +46,22 @@ def runtimes(root: Root, packages: Packages | None) -> tuple[str, ...]:
 
 
 def read(root: Root) -> Toolkit:
-    mode: str | Unknown
-    try:
-        mode = str(table(root.parsed(_CONFIG, parse_toml), "nvidia-container-runtime").get("mode", "auto"))
-    except UnreadableError as error:
-        mode = Unknown(str(error))
-    return Toolkit(program(root, "nvidia-ctk"), program(root, "nvidia-container-runtime"), mode)
+    config = attempt(lambda: toolkit_config.read(root))
+    return Toolkit(
+        ctk=program(root, "nvidia-ctk"),
+        runtime=program(root, "nvidia-container-runtime"),
+        mode=_mode(config),
+        config=config,
+        hooked_containers=attempt(lambda: hooked_containers.read(root)),
+        uvm_registered=maybe(attempt(lambda: "nvidia-uvm" in character_majors(root))) is not False,
+        old_udev_rule=attempt(lambda: bool(_OLD_UDEV_RULE.fullmatch(root.text(paths.DEV_CHAR_RULE)))),
+    )
+
+
+def _mode(config: ToolkitConfig | Unknown) -> str | Unknown:
+    if isinstance(config, Unknown):
+        return config
+    return Unknown(f"{paths.TOOLKIT_CONFIG}: {config.invalid}") if config.invalid else config.mode
 
 
 def character_majors(root: Root) -> dict[str, int]:

@@ -62,7 +62,7 @@ def plain(text: str) -> str:
 
 def verdicts(failed: Sequence[Verdict], unknown: Sequence[Verdict]) -> Iterator[str]:
     for verdict in failed:
-        yield from labelled("FAIL", f"{verdict.name}: {verdict.summary}")
+        yield from labelled("WARN" if verdict.warning else "FAIL", f"{verdict.name}: {verdict.summary}")
         yield from (f"{_INDENT}- {line}" for line in verdict.evidence)
     reasons: dict[str, list[str]] = {}
     for verdict in unknown:

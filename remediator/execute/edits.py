@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from exporter.checks import catalogue as checks
-from exporter.host import services
+from exporter.host import cdi_refresh, services
 from exporter.host.root import MIB, Root, UnreadableError
 from remediator.errors import StepError, WriteError
 from remediator.execute import download, files, survey
@@ -14,7 +14,6 @@ from remediator.execute.job import Job, SkippedError
 from remediator.execute.journal import BACKUPS
 from remediator.plan.actions import ANY_CONTENT, Argv, Download, Generate, Remove, Write, digest
 from remediator.plan.model import Step
-from remediator.plan.nvidia import cdi
 
 _LARGEST = 64 * MIB
 
@@ -85,20 +84,31 @@ def generate(job: Job, action: Generate) -> str:
     """Have the CDI spec written. nvidia-ctk itself replaces it in one move."""
     if _has_changed(job, action.spec) and _spec_is_good(job):
         raise SkippedError(f"{action.spec} changed after the plan was made, is up to date, and is left as it is")
-    if services.unit_file(job.root, cdi.REFRESH_UNIT):
-        spec, writer = survey.owned_spec(job.root), "nvidia-cdi-refresh"
-        argv: Argv = ("systemctl", "restart", cdi.REFRESH_UNIT)
-        job.machine.ask(["systemctl", "reset-failed", cdi.REFRESH_UNIT])
+    refresh = None if action.direct else cdi_refresh.read(job.root)
+    if refresh and not refresh.idle_because:
+        spec, writer = refresh.output, "nvidia-cdi-refresh"
+        argv: Argv = ("systemctl", "restart", cdi_refresh.UNIT)
+        job.machine.ask(["systemctl", "reset-failed", cdi_refresh.UNIT])
     else:
         spec, writer, argv = action.spec, "nvidia-ctk", action.argv
     job.journal.back_up(job.run, spec)
     job.command(argv)
+    _revive_watcher(job)
     if not job.root.exists(spec):
         raise StepError(f"{writer} reported success, but {spec} is not there.")
     if job.root.resolve(spec) != job.root.resolve(action.spec):
         job.journal.back_up(job.run, action.spec)
         files.remove(job.root, action.spec)
     return f"{writer} wrote {spec}"
+
+
+def _revive_watcher(job: Job) -> None:
+    """Start nvidia-cdi-refresh.path again if it has failed, as it does when its service fails too often."""
+    if not services.unit_file(job.root, cdi_refresh.WATCHER):
+        return
+    if survey.unit_state(job.machine, cdi_refresh.WATCHER).get("ActiveState") == "failed":
+        job.machine.ask(["systemctl", "reset-failed", cdi_refresh.WATCHER])
+        job.machine.ask(["systemctl", "start", cdi_refresh.WATCHER])
 
 
 def _spec_is_good(job: Job) -> bool:

@@ -16,7 +16,10 @@ from remediator.plan.actions import Arm
 
 
 def succeed(job: Job) -> None:
-    _end(job, "succeeded", _success(job.run))
+    """End the run. A check that was repaired and now warns is told, since the proof lets a warning pass."""
+    left = [verdict for verdict in job.report().verdicts if verdict.warning and verdict.name in job.run.checks]
+    warnings = "".join(f" But {verdict.name} still warns: {verdict.summary}." for verdict in left)
+    _end(job, "succeeded", _success(job.run) + warnings)
 
 
 def cancel(job: Job, message: str) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from exporter.host import modules, services, system, vendors
+from exporter.host import cdi_refresh, modules, services, system, vendors
 from exporter.host.facts import Facts, RuntimeState, Unknown, attempt, maybe
 from exporter.host.root import MIB, Root
 from remediator.execute import files, holders, mig_state
@@ -74,9 +74,8 @@ def ctr_beside(root: Root, unit: str) -> str:
 
 
 def owned_spec(root: Root) -> str:
-    settings = maybe(attempt(lambda: root.text("/etc/nvidia-container-toolkit/nvidia-cdi-refresh.env"))) or ""
-    path = system.assignments(settings).get("NVIDIA_CTK_CDI_OUTPUT_FILE_PATH", "")
-    return posixpath.normpath(path) if path.startswith("/") else OWNED_SPEC
+    refresh = maybe(attempt(lambda: cdi_refresh.read(root)))
+    return refresh.output if refresh else OWNED_SPEC
 
 
 def is_built(root: Root, release: str, module: str) -> bool:

@@ -208,6 +208,7 @@ class Generate(Command):
     """Write the CDI spec, through nvidia-cdi-refresh if the host has that by then."""
 
     spec: str
+    direct: bool = field(default=False, metadata=ADDED)  # run this very command, even beside nvidia-cdi-refresh
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from remediator.errors import RefusedError
 from remediator.plan import editable, vendors
 from remediator.plan.actions import Download, Manage
 from remediator.plan.case import Case, RepairOptions, Survey
-from remediator.plan.model import Plan, Step
+from remediator.plan.model import Plan, Step, exceeds
 from remediator.plan.provision import image, labels
 from remediator.plan.runtimes import table as runtimes
 
@@ -29,11 +29,16 @@ def repair(
     *,
     unattended: bool = False,
 ) -> Plan:
-    """Plan the repair of those `checks` that fail, or of all if none is named. `survey` is called only if one fails."""
+    """Plan the repair of those `checks` that fail, or of all if none is named. `survey` is called only if one fails.
+
+    A check that a person names is also repaired if it only warns. An unattended caller names checks too, but for the
+    alerts that they raised: to it, a failure that has become a warning is over.
+    """
     if strangers := [name for name in checks if name not in BY_NAME]:
         raise ValueError(f"there is no check named {strangers[0]!r}; the checks are {', '.join(BY_NAME)}")
     report = evaluate(facts)
-    plan = _findings([verdict for verdict in report.verdicts if not checks or verdict.name in checks])
+    asked = [verdict for verdict in report.verdicts if not checks or verdict.name in checks]
+    plan = _findings(asked, with_warnings=bool(checks) and not unattended)
     if not plan.findings:
         return plan
     case = Case(facts, report, survey(), wishes, frozenset(plan.checks) - _WITHOUT_REPAIR)
@@ -48,6 +53,7 @@ def repair(
         if not found and not case.notes:
             first = plan.findings[0]
             raise RefusedError(f"{first.name} is a person's job: {first.summary}. To fix it: {first.fix}")
+        _refuse_to_end_jobs_for_a_warning(plan.findings, found)
         return found
 
     return _complete(plan, case, steps)
@@ -91,11 +97,18 @@ def install(facts: Facts, survey: Survey, wishes: RepairOptions) -> Plan:
     return replace(made, proves=tuple(name for name in made.proves if name not in unproved))
 
 
-def _findings(asked: Sequence[Verdict]) -> Plan:
+def _findings(asked: Sequence[Verdict], *, with_warnings: bool = False) -> Plan:
     return Plan(
-        findings=tuple(verdict for verdict in asked if verdict.status == "fail"),
+        findings=tuple(verdict for verdict in asked if verdict.status == "fail" or (with_warnings and verdict.warning)),
         unknown=tuple(verdict for verdict in asked if verdict.status == "unknown"),
     )
+
+
+def _refuse_to_end_jobs_for_a_warning(findings: Sequence[Verdict], steps: Sequence[Step]) -> None:
+    """A warning is a doubt, or a fault that harms no job yet. Neither is worth a drain or a reboot."""
+    if all(verdict.warning for verdict in findings) and any(exceeds(s.disruption, "runtime_restart") for s in steps):
+        first = findings[0]
+        raise RefusedError(f"{first.name} only warns ({first.summary}), and its repair would end jobs. {first.fix}")
 
 
 def _not_for_install(facts: Facts, options: RepairOptions) -> set[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from exporter.checks import catalogue as checks
+from exporter.checks.rows.toolkit import TOOLKIT_CONFIG_BROKEN
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.nvidia import quarantine, stack
@@ -35,6 +36,7 @@ PLANNERS = (  # in the order in which their steps run
             *checks.GPU_FAULTS,
             *checks.FABRIC_FAULTS,
             *checks.TOOLKIT_FAULTS,
+            TOOLKIT_CONFIG_BROKEN,
             checks.CDI_STALE,
             checks.DEV_CHAR_LINKS_MISSING,
             checks.CONTAINERD_RUNTIME_MISSING,  # the handler's program is part of the toolkit

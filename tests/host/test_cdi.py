@@ -7,6 +7,7 @@ import pytest
 from exporter.checks.report import evaluate
 from exporter.host.facts import GpuState
 from tests.host.node import GPUS, case
+from tests.host.toolkit_nodes import refresh_service
 
 SPEC = "/etc/cdi/nvidia.yaml"
 
@@ -50,7 +51,7 @@ def test_a_spec_in_run_outranks_one_in_etc(node):
     node.write(SPEC, fresh)
     node.write("/run/cdi/nvidia.yaml", stale)
     assert node.report()["cdi_stale"].fix == "nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml"
-    node.write("/etc/systemd/system/nvidia-cdi-refresh.service")
+    refresh_service(node)
     assert node.report()["cdi_stale"].fix == "systemctl restart nvidia-cdi-refresh.service"
     node.write(SPEC, stale)
     node.write("/run/cdi/nvidia.yaml", fresh)

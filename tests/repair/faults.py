@@ -1,6 +1,7 @@
 """One broken node for each kind of repair. Each function breaks a healthy fixture node."""
 
 from tests.host.node import B200, DRIVER, GPUS, LIB, TOOLKIT_PACKAGES, case
+from tests.host.toolkit_nodes import refresh_service
 from tests.repair.simulated import FABRIC_MANAGER, PERSISTENCED, Simulated
 
 OLD = "550.90.07"
@@ -23,7 +24,7 @@ def stale_cdi(node):
 
 def two_cdi_specs(node):
     node.write("/run/cdi/nvidia.yaml", case("cdi/fresh.yaml").replace(DRIVER, OLD))
-    node.write("/usr/lib/systemd/system/nvidia-cdi-refresh.service", "[Service]\n")
+    refresh_service(node)
 
 
 def missing_links(node):

@@ -108,7 +108,7 @@ def test_a_healthy_node_gets_an_empty_plan_and_no_command_runs(node):
             lambda n: n.write("/run/cdi/nvidia.yaml", "["),
             [],
             "none",
-            ["--output=/var/run/cdi/nvidia.yaml", "spec, /etc/cdi"],
+            ["--output=/etc/cdi/nvidia.yaml", "spec, /var/run/cdi"],
         ),
         (lambda n: n.write("/etc/cdi/b.yaml", case("cdi/fresh.yaml")), [], "none", ["second spec, /etc/cdi/b.yaml"]),
         (
@@ -342,6 +342,7 @@ def test_a_drop_in_that_is_there_keeps_its_other_settings(node):
 
 
 def test_a_spec_that_no_service_writes_again_after_a_reboot_is_pointed_out(node):
+    node.remove("/etc/cdi")
     node.write("/run/cdi/nvidia.yaml", "[")
     assert "lost at a reboot" in plan(node).notes[0]
     faults.two_cdi_specs(node)

@@ -13,6 +13,7 @@ from remediator.plan.actions import Probe
 from remediator.plan.nvidia import local_driver
 from remediator.plan.provision import labels, units
 from tests.host.node import B200, GPUS, H100, case, healthy
+from tests.host.toolkit_nodes import refresh_service
 from tests.repair.simulated import FABRIC_MANAGER
 from tests.vendors import machines
 from tests.vendors.machines import AMD, INTEL, NVIDIA, words
@@ -241,7 +242,7 @@ def test_an_image_is_built_for_its_own_kernel_and_proved_at_first_boot(tmp_path,
 def test_first_boot_does_not_wait_for_the_toolkits_own_unit(tmp_path):
     node = image(tmp_path)
     machines.install(machines.engine(node, NVIDIA, stage="bake", vendor="nvidia"))
-    node.write("/etc/systemd/system/nvidia-cdi-refresh.service")
+    refresh_service(node)
     plan = words(boot(node, NVIDIA).plan_install())
     assert ("--output=/var/run/cdi/nvidia.yaml" in plan, "systemctl" in plan) == (True, False)
 

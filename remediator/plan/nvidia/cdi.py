@@ -1,21 +1,25 @@
 """Generates the CDI spec, and removes any second spec that would outrank it or conflict with it."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from exporter.checks import catalogue as checks
 from exporter.checks import commands
-from exporter.host import paths, system
-from exporter.host.facts import Cdi, CdiSpec, known
+from exporter.checks.podman import STATIC_SPEC, needs_spec_without_groups
+from exporter.checks.toolkit import release
+from exporter.host import cdi_refresh, paths, system
+from exporter.host.facts import Cdi, CdiSpec, known, maybe
+from exporter.host.facts.toolkit import is_volatile
 from remediator.errors import RefusedError
 from remediator.plan.actions import Execute, Generate, Remove, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.nvidia import toolkit
+from remediator.plan.nvidia import toolkit, toolkit_config
 
-REFRESH_UNIT = "nvidia-cdi-refresh.service"
-_STATIC_SPEC = "/etc/cdi/nvidia.yaml"
+REFRESH_UNIT = cdi_refresh.UNIT
+_CREATE_NODES = ("nvidia-ctk", "system", "create-device-nodes", "--control-devices")
 _PERSISTENCED_SOCKET = "/run/nvidia-persistenced/socket"
 
 
@@ -26,6 +30,13 @@ class _Option(NamedTuple):
     variable: str
 
 
+_NAMES = _Option("--device-name-strategy", "NVIDIA_CTK_CDI_GENERATE_DEVICE_NAME_STRATEGIES")
+_STRATEGIES = {
+    "type-index": re.compile(r"gpu[0-9]+|mig[0-9]+:[0-9]+"),
+    "index": re.compile(r"[0-9]+(:[0-9]+)?"),
+    "uuid": re.compile(r"(GPU|MIG)-.+"),
+}
+_SEVERAL_STRATEGIES = (1, 15)  # an older toolkit takes one
 _FEATURES = _Option("--feature-flag", "NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS")
 _NO_GIDS = "no-additional-gids-for-device-nodes"  # toolkit 1.19 brought both the field and this flag
 
@@ -39,37 +50,84 @@ def steps(case: Case, *, if_needed: bool = False, for_old_runtime: bool = False)
     found = known(case.facts.cdi)
     effective = [spec for spec in found.specs if spec.effective]
     lacks_only_the_socket = bool(effective) and all(spec.missing_paths == (_PERSISTENCED_SOCKET,) for spec in effective)
-    if lacks_only_the_socket and not if_needed and not for_old_runtime:
-        start = Execute(("systemctl", "start", "nvidia-persistenced.service"), optional=True)
-        yield Step("Start nvidia-persistenced, whose socket the CDI spec names", start)
-        if_needed = not found.conflicts and len(found.specs) == 1
+    if not if_needed:
+        toolkit_config.refuse_if_generation_would_fail(case)
+        yield from _restore_uvm(case, effective)
+        if lacks_only_the_socket and not for_old_runtime:
+            start = Execute(("systemctl", "start", "nvidia-persistenced.service"), optional=True)
+            yield Step("Start nvidia-persistenced, whose socket the CDI spec names", start)
+            if_needed = not found.conflicts and len(found.specs) == 1
 
-    target = _target(case, found)
-    argv = commands.generate_cdi(target)
-    options = {_FEATURES: (_NO_GIDS,)} if for_old_runtime else {}
-    argv += tuple(f"{option.flag}={value}" for option, values in options.items() for value in values)
-    verb = "Regenerate" if effective else "Generate"
-    summary = f"{verb} the CDI spec {target}"
-    if found.refresh_service:
-        argv = ("systemctl", "restart", REFRESH_UNIT)
+    replaced = [spec for spec in found.specs if not _is_supplement(found, spec)]
+    options = _options(case, replaced, for_old_runtime=for_old_runtime)
+    target = _target(case, found, replaced)
+    summary = f"{'Regenerate' if effective else 'Generate'} the CDI spec {target}"
+    if _through_refresh(case, found):
+        generate = Generate(("systemctl", "restart", REFRESH_UNIT), target)
         summary += ", through nvidia-cdi-refresh"
         yield from _configure_refresh(case, options)
-    elif not known(case.facts.toolkit).ctk:
-        if not toolkit.needs_packages(case):
-            raise RefusedError(
-                "The CDI spec is made by nvidia-ctk, which is not there. Run `nvidia-gpu-remediator install`."
-            )
-        summary += ", or have nvidia-cdi-refresh do it if the toolkit brings that"
+    else:
+        flags = [f"{option.flag}={value}" for option, values in options.items() for value in values]
+        generate = Generate((*commands.generate_cdi(target), *flags), target, direct=bool(flags or found.refresh))
+        if not known(case.facts.toolkit).ctk:
+            if not toolkit.needs_packages(case):
+                raise RefusedError(
+                    "The CDI spec is made by nvidia-ctk, which is not there. Run `nvidia-gpu-remediator install`."
+                )
+            summary += ", or have nvidia-cdi-refresh do it if the toolkit brings that"
 
-    others = [spec for spec in found.specs if _real(spec.path) != _real(target) and not _is_supplement(found, spec)]
+    others = [spec for spec in replaced if _real(spec.path) != _real(target)]
     if if_needed and not others:
-        yield Step(f"{summary}, if it no longer matches", Generate(argv, target), only_if=checks.CDI_STALE)
+        yield Step(f"{summary}, if it no longer matches", generate, only_if=checks.CDI_STALE)
         return
-    if not found.refresh_service and _real(target).startswith("/run/"):
-        case.notes.append(f"{target} is lost at a reboot, unless whatever wrote it runs again then.")
-    yield Step(summary, Generate(argv, target))
+    case.notes.extend(_notes(case, found, replaced, target))
+    yield Step(summary, generate)
     for spec in others:
         yield Step(f"Remove the second spec, {spec.path}", Remove(spec.path))
+
+
+def _restore_uvm(case: Case, effective: list[CdiSpec]) -> Iterator[Step]:
+    """Bring /dev/nvidia-uvm back first. nvidia-ctk would leave it out of the spec, and CUDA would fail."""
+    was_there = any("/dev/nvidia-uvm" in spec.missing_paths for spec in effective)
+    is_unloaded = bool(maybe(case.facts.loaded)) and not known(case.facts.toolkit).uvm_registered
+    if was_there or is_unloaded:
+        optional = not was_there  # some virtual GPUs have no unified memory
+        yield Step("Load nvidia-uvm, which CUDA needs", Execute(toolkit.LOAD_UVM, optional=optional))
+        yield Step("Create its device nodes", Execute(_CREATE_NODES, optional=optional))
+
+
+def _through_refresh(case: Case, found: Cdi) -> bool:
+    """Return whether nvidia-cdi-refresh is to write the spec. It is not asked again once it has failed to."""
+    has_failed = any(attempt.this_boot and "cdi" in attempt.tried for attempt in case.survey.attempts)
+    return found.refresh_service and not has_failed
+
+
+def _options(case: Case, replaced: list[CdiSpec], *, for_old_runtime: bool) -> dict[_Option, tuple[str, ...]]:
+    """Return the options that keep the devices' names, and that keep the spec readable."""
+    options: dict[_Option, tuple[str, ...]] = {}
+    names = [name for spec in replaced for name in spec.devices]
+    used = [strategy for strategy, pattern in _STRATEGIES.items() if any(map(pattern.fullmatch, names))]
+    version = release(case.facts)
+    if version and version < _SEVERAL_STRATEGIES:
+        if used and used[0] != "index":
+            options[_NAMES] = (used[0],)
+    elif "type-index" in used:  # the other two are the default
+        options[_NAMES] = tuple(_STRATEGIES)
+    if for_old_runtime or (replaced and needs_spec_without_groups(case.facts)):
+        options[_FEATURES] = (_NO_GIDS,)
+    return options
+
+
+def _notes(case: Case, found: Cdi, replaced: list[CdiSpec], target: str) -> Iterator[str]:
+    if own := [name for spec in replaced for name in spec.devices if not _is_generated(name)]:
+        yield f"A generated spec has no device named {', '.join(own[:5])}. Copy what you need from the backup."
+    if _through_refresh(case, found):
+        return
+    if found.refresh:
+        reason = found.refresh.idle_because or "has failed"
+        yield f"nvidia-cdi-refresh {reason}, so the spec goes to {target}, which a reboot keeps."
+    elif is_volatile(target):
+        yield f"{target} is lost at a reboot, unless whatever wrote it runs again then."
 
 
 def _configure_refresh(case: Case, options: Mapping[_Option, tuple[str, ...]]) -> Iterator[Step]:
@@ -89,22 +147,28 @@ def _configure_refresh(case: Case, options: Mapping[_Option, tuple[str, ...]]) -
         yield Step(f"Have nvidia-cdi-refresh use {wanted}", Write(paths.CDI_REFRESH_SETTINGS, text))
 
 
-def _target(case: Case, found: Cdi) -> str:
-    """Return the file to generate: the refresh service's, or else the main spec of the directory that is in force."""
-    if found.refresh_service:
+def _target(case: Case, found: Cdi, replaced: list[CdiSpec]) -> str:
+    """Return the file to generate. It is one that a reboot keeps, unless something else writes it at each boot."""
+    if _through_refresh(case, found):
         return case.survey.owned_spec
-    in_force = [spec.path for spec in found.specs if spec.effective and not _is_supplement(found, spec)]
-    if not in_force:
-        return _STATIC_SPEC
-    usual = f"{posixpath.dirname(in_force[0])}/nvidia.yaml"
-    return usual if usual in in_force else in_force[0]
+    candidates = [spec.path for spec in replaced if not is_volatile(spec.path)]
+    if not candidates and not found.refresh:
+        candidates = [spec.path for spec in replaced]
+    if not candidates:
+        return STATIC_SPEC
+    usual = f"{posixpath.dirname(candidates[0])}/nvidia.yaml"
+    return usual if usual in candidates else candidates[0]
 
 
 def _is_supplement(found: Cdi, spec: CdiSpec) -> bool:
     """Return whether the spec holds someone's own devices, under names that a generated spec never has."""
     if not spec.devices or spec.path in found.conflicts or len(found.specs) == 1:
         return False
-    return not any(name == "all" or name[:1].isdigit() or name.startswith(("GPU-", "MIG-")) for name in spec.devices)
+    return not any(map(_is_generated, spec.devices))
+
+
+def _is_generated(name: str) -> bool:
+    return name == "all" or any(pattern.fullmatch(name) for pattern in _STRATEGIES.values())
 
 
 def _real(path: str) -> str:

@@ -11,7 +11,7 @@ from exporter.host.facts import known, maybe
 from remediator.plan.actions import Install, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import activation, cdi, driver, fabric, modules, toolkit
+from remediator.plan.nvidia import activation, cdi, driver, fabric, modules, toolkit, toolkit_config
 from remediator.plan.provision import units
 
 
@@ -26,6 +26,7 @@ def steps(case: Case) -> list[Step]:
     found = [*links, *packages, *activation.steps(case, way, disk)]
     start = fabric.start(case, installed=disk.fresh or bool(fabric_packages), driver_started=bool(way))
     found += part_of("fabric_manager" if case.wants(*checks.FABRIC_FAULTS) else way, start)
+    found += part_of("toolkit_config", toolkit_config.steps(case))
     found += _for_containers(case, way if loads_anew else "", links_done=bool(links))
     return found
 

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 
 from exporter.checks import catalogue as checks
 from exporter.checks import commands
+from exporter.checks.rows.toolkit import INSTALL_AFTER_DRAIN
+from exporter.checks.toolkit import cut_off_by_a_reload, uses_legacy_hook
+from exporter.checks.verdict import counted
 from exporter.host import paths, versions
-from exporter.host.facts import known, maybe
+from exporter.host.facts import Unknown, known, maybe
 from exporter.host.packages import toolkit_packages
+from remediator.errors import RefusedError
 from remediator.plan import packages
 from remediator.plan.actions import TOOLKIT, Choose, Execute, Write
 from remediator.plan.case import Case
-from remediator.plan.model import Step
+from remediator.plan.model import Step, part_of
 from remediator.plan.packages import Want, repositories
 
 _PACKAGES = (
@@ -19,11 +23,32 @@ _PACKAGES = (
     "libnvidia-container-tools",
     "libnvidia-container1",
 )
+_UDEV_RULE = """\
+# nvidia-ctk makes no link at all until nvidia-uvm has its device number, which can differ at each load.
+ACTION=="add", DEVPATH=="/bus/pci/drivers/nvidia", RUN+="/sbin/modprobe nvidia-uvm", RUN+="{command}"
+ACTION=="add", SUBSYSTEM=="module", KERNEL=="nvidia*uvm", RUN+="{command}"
+"""
+LOAD_UVM = ("modprobe", "nvidia-uvm")
 
 
 def install(case: Case) -> list[Step]:
+    """Return the package steps. They count as a drain if the daemon-reload that the package runs would end jobs."""
     if not needs_packages(case):
         return []
+    steps = _package_steps(case)
+    if exposed := cut_off_by_a_reload(case.facts):
+        case.notes.append(
+            f"The toolkit's package makes systemd reload, which cuts {counted(len(exposed), 'running container')} "
+            "off the GPUs that the legacy hook gave. Start them again afterwards."
+        )
+    elif isinstance(known(case.facts.toolkit).hooked_containers, Unknown) and uses_legacy_hook(case.facts):
+        case.notes.append("The toolkit's package makes systemd reload, which can cut containers off their GPUs.")
+    else:
+        return steps
+    return part_of(INSTALL_AFTER_DRAIN.name, steps) if case.wants(*checks.TOOLKIT_FAULTS) else steps
+
+
+def _package_steps(case: Case) -> list[Step]:
     present, expected = toolkit_packages(known(case.facts.packages)), case.facts.expected.toolkit
     if case.wants(checks.TOOLKIT_NOT_EXPECTED) or not present:
         steps = [*repositories.toolkit(case), packages.refresh(case)]
@@ -54,11 +79,16 @@ def dev_char_links(case: Case, *, if_needed: bool = False) -> Iterator[Step]:
     check, condition = "", ""
     if if_needed:
         check, condition = checks.DEV_CHAR_LINKS_MISSING, ", if any is missing"
-    if paths.DEV_CHAR_RULE not in case.survey.files:
-        ctk = known(case.facts.toolkit).ctk or "/usr/bin/nvidia-ctk"
-        command = " ".join((ctk, *commands.CREATE_DEV_CHAR_LINKS[1:]))
-        rule = Write(paths.DEV_CHAR_RULE, f'ACTION=="add", DEVPATH=="/bus/pci/drivers/nvidia", RUN+="{command}"\n')
+    tools = known(case.facts.toolkit)
+    if paths.DEV_CHAR_RULE not in case.survey.files or maybe(tools.old_udev_rule):
+        command = " ".join((tools.ctk or "/usr/bin/nvidia-ctk", *commands.CREATE_DEV_CHAR_LINKS[1:]))
+        rule = Write(paths.DEV_CHAR_RULE, _UDEV_RULE.format(command=command))
         yield Step(f"Add a udev rule that keeps the links in /dev/char{condition}", rule, only_if=check)
+    elif not if_needed and not case.fails(checks.DEV_CHAR_LINKS_MISSING):
+        verdict = case.report[checks.DEV_CHAR_LINKS_MISSING]
+        raise RefusedError(f"No link in /dev/char can help: {verdict.summary}. {verdict.fix}")
+    if not if_needed and not tools.uvm_registered:  # with `if_needed`, it has just been loaded with the driver
+        yield Step("Load nvidia-uvm, without which nvidia-ctk makes no link", Execute(LOAD_UVM))
     yield Step(f"Create the links in /dev/char{condition}", Execute(commands.CREATE_DEV_CHAR_LINKS), only_if=check)
 
 
