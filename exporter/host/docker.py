@@ -10,7 +10,7 @@ from exporter import process
 from exporter.host import cri, docker_config, oci_hooks, package_log, services, unit_command, versions
 from exporter.host.facts import Service, Unknown, attempt, known, maybe
 from exporter.host.facts.engines import NVIDIA, Docker, DockerConfig, DockerDaemon, nvidia_runtime
-from exporter.host.root import Root, UnreadableError
+from exporter.host.root import MIB, Root, UnreadableError
 from exporter.host.system import assignments, program
 from exporter.host.toml import table
 
@@ -19,6 +19,9 @@ HOOK_PACKAGE = "nvidia-container-toolkit"
 
 _PACKAGES = ("docker-ce", "docker.io", "moby-engine", "docker")
 _TOOLKIT_CONFIG_DIRECTORY = "/etc/nvidia-container-runtime"
+_SOCKET_ENABLED = "/etc/systemd/system/sockets.target.wants/docker.socket"
+_UNIX_SOCKETS = "/proc/1/net/unix"
+_LISTENING = b"00010000"
 _MOST_CONTAINERS = 2000
 
 
@@ -40,7 +43,7 @@ def read(root: Root, packages: Mapping[str, str], *, ask: bool) -> Docker:
         socket=socket,
         version=version,
         enabled=services.is_enabled(root, UNIT) and bool(services.unit_file(root, UNIT)),
-        on_demand=bool(services.read(root, "docker.socket").running),
+        on_demand=service.running is False and _listens(root, socket),
         runs_pods=_runs(root, "kubelet.service") and _runs(root, "cri-docker.service", "cri-dockerd.service"),
         hook=hook,
         hook_came_later=attempt(lambda: _came_later(root, service, hook, packaged=HOOK_PACKAGE in packages)),
@@ -64,6 +67,15 @@ def _activation_socket(root: Root) -> str:
     unit = services.unit_file(root, "docker.socket")
     address = assignments(root.text(unit)).get("ListenStream", "") if unit else ""
     return address if address.startswith("/") else Docker.socket
+
+
+def _listens(root: Root, socket: str) -> bool:
+    """Return whether systemd listens for a stopped daemon. It keeps no record of that, but the kernel has a list."""
+    if not root.exists(_UNIX_SOCKETS):  # a copied tree
+        return _runs(root, "docker.socket") or bool(root.link_name(_SOCKET_ENABLED))
+    names = {socket.encode(), root.resolve(socket).encode()}
+    rows = (line.split() for line in root.lines(_UNIX_SOCKETS, 64 * MIB))
+    return any(len(row) > 7 and row[3] == _LISTENING and row[7] in names for row in rows)
 
 
 def _ask(root: Root, service: Service, socket: str, *, may_run: bool) -> DockerDaemon | None:

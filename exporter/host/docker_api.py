@@ -5,7 +5,7 @@ that is made while the daemon is shutting down, which can take minutes. So a pro
 connection for each run of the daemon, and keeps it. When that breaks, it waits longer than a shutdown takes before it
 makes another.
 
-The answer holds the daemon's proxies, with their passwords. Only the fields of `DockerDaemon` leave this module.
+The answer names the daemon's proxies, and can hold their passwords. Only the fields of `DockerDaemon` leave this module.
 """
 
 import http.client
@@ -55,10 +55,10 @@ class Client:
         """Return what the daemon said within the past half minute, or why it said nothing."""
         if time.monotonic() >= self._next_question:
             self._answer = self._ask()
-            pause = _KEEP_SECONDS
             if isinstance(self._answer, Unknown):
                 self._http.close()
-                pause = _RECONNECT_SECONDS
+            # A daemon that has begun to shut down may still answer, and then close the connection.
+            pause = _KEEP_SECONDS if self._http.sock else _RECONNECT_SECONDS
             self._next_question = time.monotonic() + pause
         return self._answer
 

@@ -111,7 +111,7 @@ def _refusal(document: dict[str, Any], flags: tuple[str, ...]) -> str:
         return f"sets {' and '.join(both)}, which docker.service also gives as a flag"
     if mistaken := [name for name in _MISTAKEN if name in document]:
         return f'has a setting "{mistaken[0]}", which dockerd does not know at the top level'
-    runtimes = document.get("runtimes") or {}
+    runtimes = {} if document.get("runtimes") is None else document["runtimes"]
     if not isinstance(runtimes, dict) or not all(isinstance(runtime, dict) for runtime in runtimes.values()):
         return 'has "runtimes" that are not objects, each under its name'
     if "runc" in runtimes:

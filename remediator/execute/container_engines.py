@@ -18,7 +18,7 @@ _MARGIN = 60
 
 
 def activate(job: Job, action: Activate) -> str:
-    unit, verb = action.unit, action.argv[1]
+    unit, verb = action.unit, action.verb
     before = survey.unit_state(job.machine, unit)
     if job.run.values.get(unit) != verb:  # or else the last process died in the middle of this step
         _refuse_if_unsafe(job, action, before.get("ActiveState", ""))
@@ -45,20 +45,21 @@ def _refuse_if_unsafe(job: Job, action: Activate, state: str) -> None:
         raise StepError(f"Docker does not accept its config, so the daemon is left as it is. `{command}` says why.")
     if action.keeps_containers and not docker.keeps_containers(docker.of(job.look())):
         raise StepError("live-restore is no longer on, so a restart would stop Docker's containers. Plan again.")
-    if state == "inactive" and action.argv[1] != "start" and not action.may_start:
+    if state == "inactive" and action.verb != "start" and not action.may_start:
         raise StepError(f"{action.unit} was stopped after the plan was made, and stays so. Plan again.")
 
 
 def _again(action: Activate) -> list[Argv]:
     """Return the commands that put the old config in force again. A service that was down has nothing to lose."""
-    verb = action.argv[1]
-    if verb == "start":
+    if action.verb == "start":
         return []
-    return [("systemctl", "reset-failed", action.unit), ("systemctl", verb, action.unit)]
+    if action.verb == "reload":
+        return [action.argv]
+    return [("systemctl", "reset-failed", action.unit), ("systemctl", "restart", action.unit)]
 
 
 def _seconds(job: Job, action: Activate) -> float:
-    return job.timeouts.verify if action.argv[1] == "reload" else job.timeouts.service
+    return job.timeouts.verify if action.verb == "reload" else job.timeouts.service
 
 
 def _await(job: Job, action: Activate, old_invocation: str | None) -> str:

@@ -198,6 +198,7 @@ class Activate(Command):
     """Start, reload or restart Docker or CRI-O, and ask it whether it runs on its config. If not, roll back."""
 
     unit: str
+    verb: Literal["start", "reload", "restart"]
     validate: Argv = ()  # must succeed first
     keeps_containers: bool = False  # the plan counts on Docker's live-restore
     may_start: bool = False  # restart it even if it was stopped on purpose

@@ -82,3 +82,12 @@ def crio(node, handler=CRIO_HANDLER):
     node.write(CRIO_OWN, CRIO_DEFAULTS, age=7200)
     if handler:
         node.write(CRIO_NVIDIA, handler, age=7200)
+
+
+def crio_methods(handlers, is_ready=lambda: True):
+    """Return the methods of a CRI-O for tests/host/cri_server.py. Both arguments are called for each answer."""
+
+    def status(request):
+        return {1: {1: [{1: "RuntimeReady", 2: is_ready()}]}, 3: [{1: name} for name in handlers()]}
+
+    return {"Version": lambda request: {2: "cri-o", 3: "1.32.1"}, "Status": status}

@@ -59,7 +59,7 @@ class Docker:
     socket: str = "/run/docker.sock"  # connecting to it starts a stopped daemon
     version: str = ""  # of the package
     enabled: bool = False  # it starts at boot
-    on_demand: bool = False  # docker.socket listens, so that the first client starts it
+    on_demand: bool = False  # it is stopped, but systemd listens on its socket, and starts it for the first client
     runs_pods: bool = False  # a kubelet runs, and so does cri-dockerd
     hook: str = ""  # the program without which `--gpus` finds no driver
     hook_came_later: bool | Unknown = False  # it was first installed after the daemon started

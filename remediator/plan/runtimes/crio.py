@@ -16,7 +16,7 @@ from remediator.plan.actions import Activate, Execute, Write, digest
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.nvidia import toolkit
-from remediator.plan.runtimes import engine
+from remediator.plan.runtimes import engine, restart
 from remediator.plan.runtimes.toml_edit import Table, set_keys
 
 _HANDLERS = ("crio", "runtime", "runtimes")
@@ -44,8 +44,8 @@ def configure(case: Case) -> Iterator[Step]:
     if not edits:
         for check in (checks.CRIO_DOWN, checks.CRIO_RESTART_PENDING):
             engine.refuse_second_start(case, check, checks.RESTART_CRIO.name, UNIT)
-    restart = Activate(("systemctl", "restart", "--no-block", UNIT), UNIT, may_start=may_start)
-    yield from engine.activated(edits, Step("Restart CRI-O, and check that it is ready", restart))
+    action = Activate(restart.command(UNIT), UNIT, "restart", may_start=may_start)
+    yield from engine.activated(edits, Step("Restart CRI-O, and check that it is ready", action))
 
 
 def prepare(case: Case) -> list[Step]:

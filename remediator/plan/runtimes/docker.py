@@ -18,9 +18,11 @@ from remediator.plan.actions import Activate, Argv, Write, digest
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.nvidia import toolkit
-from remediator.plan.runtimes import engine, json_edit
+from remediator.plan.runtimes import engine, json_edit, restart
 
 _VALIDATES_FROM = (23,)
+# `systemctl reload` sends this signal with /bin/kill, which a minimal Debian lacks.
+_RELOAD = ("systemctl", "kill", "--kill-who=main", "--signal=HUP", UNIT)
 
 
 def configure(case: Case) -> Iterator[Step]:
@@ -36,7 +38,7 @@ def configure(case: Case) -> Iterator[Step]:
         if not edits:
             engine.refuse_if_owned(case, "Docker")
             engine.refuse_second_start(case, checks.DOCKER_DOWN, checks.RELOAD_DOCKER.name, UNIT)
-        start = Activate(("systemctl", "start", "--no-block", UNIT), UNIT)
+        start = Activate(("systemctl", "start", "--no-block", UNIT), UNIT, "start")
         yield from engine.activated(edits, Step("Start Docker, and check that it answers", start))
     else:
         _explain_why_it_is_left(case, docker, has_edits=bool(edits))
@@ -66,9 +68,9 @@ def _explain_why_it_is_left(case: Case, docker: Docker, *, has_edits: bool) -> N
 
 def _while_running(case: Case, docker: Docker, edits: list[Step]) -> Iterator[Step]:
     if _needs_restart(case, docker, has_edits=bool(edits)):
-        last = _restart(case, docker)
+        last = _restart(case, docker, edits)
     elif edits or case.wants(checks.DOCKER_RESTART_PENDING):
-        reload = Activate(("systemctl", "reload", UNIT), UNIT, _validation(docker))
+        reload = Activate(_RELOAD, UNIT, "reload", _validation(case, docker, edits))
         last = Step("Reload Docker, which stops no container, and check that it has the runtime", reload)
     else:
         return
@@ -91,10 +93,10 @@ def _needs_restart(case: Case, docker: Docker, *, has_edits: bool) -> bool:
     return is_pending and (reload_failed or judge.lacks_cdi(known(docker.config), daemon))
 
 
-def _restart(case: Case, docker: Docker) -> Step:
+def _restart(case: Case, docker: Docker, edits: list[Step]) -> Step:
     engine.refuse_second_start(case, checks.DOCKER_RESTART_PENDING, checks.RESTART_DOCKER.name, UNIT)
     keeps = judge.keeps_containers(docker)
-    action = Activate(("systemctl", "restart", "--no-block", UNIT), UNIT, _validation(docker), keeps_containers=keeps)
+    action = Activate(restart.command(UNIT), UNIT, "restart", _validation(case, docker, edits), keeps_containers=keeps)
     if keeps:
         return Step("Restart Docker, whose live-restore keeps its containers, and check that it answers", action)
     if not known(docker.config).live_restore:
@@ -106,9 +108,10 @@ def _restart(case: Case, docker: Docker) -> Step:
     return Step(summary, action, checks.RESTART_DOCKER.name)
 
 
-def _validation(docker: Docker) -> Argv:
+def _validation(case: Case, docker: Docker, edits: list[Step]) -> Argv:
     """dockerd knows more reasons to refuse a config than we do."""
-    if (versions.numbers(docker.version) or judge.release(docker)) < _VALIDATES_FROM:
+    has_file = bool(edits) or docker.config_path in case.survey.files
+    if not has_file or (versions.numbers(docker.version) or judge.release(docker)) < _VALIDATES_FROM:
         return ()
     return ("dockerd", "--validate", f"--config-file={docker.config_path}")
 
