@@ -99,6 +99,7 @@ def generate(job: Job, action: Generate) -> str:
     if job.root.resolve(spec) != job.root.resolve(action.spec):
         job.journal.back_up(job.run, action.spec)
         files.remove(job.root, action.spec)
+    job.remember({_key(action.spec): _fingerprint(job.root, action.spec)})  # a later step may generate it again
     return f"{writer} wrote {spec}"
 
 

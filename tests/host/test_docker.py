@@ -15,7 +15,7 @@ from exporter.host import cri, docker_api, gather
 from exporter.host.root import Root
 from tests.host import docker_server, engines
 from tests.host.docker_server import PASSWORD, info
-from tests.host.engines import DAEMON_JSON, HOOK, NVIDIA, RUNTIME, daemon_json
+from tests.host.engines import HOOK, NVIDIA, RUNTIME, daemon_json
 from tests.host.node import TOOLKIT_PACKAGES, case
 
 BROKEN, DOWN, PENDING = "docker_config_broken", "docker_down", "docker_restart_pending"
@@ -30,7 +30,8 @@ def node(node):
 
 
 @pytest.fixture
-def live(monkeypatch):
+def live(node, monkeypatch):
+    node.write("/var/log/dpkg.log")  # or the hook's ctime, which is now, would count
     monkeypatch.setattr(cri, "is_live", lambda root: True)
 
 
@@ -97,7 +98,9 @@ def test_flags_count_wherever_the_unit_takes_them_from(node):
     assert "sets runtimes, which docker.service also gives" in node.report()[BROKEN].summary
     assert PASSWORD not in repr(node.facts())
 
-    node.write(DROP_IN, "[Service]\nEnvironment=FILE=/etc/d.json\nExecStart=\nExecStart=dockerd --config-file ${FILE}\n")
+    node.write(
+        DROP_IN, "[Service]\nEnvironment=FILE=/etc/d.json\nExecStart=\nExecStart=dockerd --config-file ${FILE}\n"
+    )
     node.write("/etc/d.json", "{")
     assert "/etc/d.json is not valid JSON" in node.report()[BROKEN].summary
 

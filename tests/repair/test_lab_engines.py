@@ -73,7 +73,9 @@ def verdicts(rig):
     said = rig.host.run("nvidia-gpu-exporter", "doctor", "--json", check=False).stdout
     assert PASSWORD not in said
     ours = [check for check in json.loads(said)["checks"] if check["name"].startswith(("docker", "podman", "oci"))]
-    return {check["name"]: check["summary"] for check in ours if check["status"] in ("fail", "unknown") or check["warning"]}
+    return {
+        check["name"]: check["summary"] for check in ours if check["status"] in ("fail", "unknown") or check["warning"]
+    }
 
 
 def start_a_job(rig):

@@ -66,7 +66,9 @@ def _after_the_first_spec(case: Case, podman: Podman) -> Iterator[Step]:
         steps.insert(0, Step(f"Have nvidia-cdi-refresh leave {judge.GROUPS_FIELD} out", settings))
     for step in steps:
         if isinstance(step.action, Generate):
-            step = replace(step, summary=f"Generate the CDI spec again without {judge.GROUPS_FIELD}")
+            # If the package brings nvidia-cdi-refresh, that service has written the spec that is in force.
+            action = replace(step.action, direct=step.action.direct and not toolkit.needs_packages(case))
+            step = Step(f"Generate the CDI spec again without {judge.GROUPS_FIELD}", action)
         yield replace(step, summary=f"{step.summary}, if Podman cannot read it", only_if=checks.PODMAN_CDI_UNUSABLE)
 
 
