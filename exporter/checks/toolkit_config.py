@@ -137,6 +137,9 @@ def _cgroups(facts: Facts, config: ToolkitConfig) -> Iterator[Fault]:
     if config.unprivileged and not config.no_cgroups:
         summary = "no-cgroups is false, but in an unprivileged container the hook may not change cgroups, and fails"
         yield Fault(summary, Setting(CLI, "no-cgroups", value=True))
+    elif maybe(config.serves_rootless_docker) and _only_users_run_containers(facts):
+        summary = "no-cgroups is false, but under rootless Docker the hook may not change cgroups, and fails"
+        yield Fault(summary, Setting(CLI, "no-cgroups", value=True))
     if not config.no_cgroups or config.in_container or known(config.rootless):
         return
     hooked = maybe(known(facts.toolkit).hooked_containers)
@@ -144,3 +147,12 @@ def _cgroups(facts: Facts, config: ToolkitConfig) -> Iterator[Fault]:
         return
     summary = "no-cgroups is true, so containers that root starts may not open their GPUs (NVML: Unknown Error)"
     yield Fault(summary, Setting(CLI, "no-cgroups", value=False))
+
+
+def _only_users_run_containers(facts: Facts) -> bool:
+    """Return whether no-cgroups can harm no daemon of root's, and no CDI spec offers users another way."""
+    engines = known(facts.engines)
+    docker = known(engines.docker)
+    if docker and (docker.service.running is not False or docker.enabled or docker.on_demand):
+        return False
+    return not (facts.containerd or engines.crio or known(facts.cdi).specs)

@@ -25,6 +25,7 @@ _TYPES: dict[tuple[str, ...], dict[str, type]] = {
     (CTK,): {"path": str},
 }
 _TYPE_NAMES = {bool: "true or false, without quotes", str: "a string", list: "a list"}
+_KEY_AFTER_TABLE = re.compile(r"^([ \t]*\[[\w.-]+\])(?=[ \t]*\w)", re.M)
 _CSV_DIRECTORY = "/etc/nvidia-container-runtime/host-files-for-container.d"
 _SIGNS_OF_A_DRIVER = (
     "etc/ld.so.cache",
@@ -69,14 +70,17 @@ def read(root: Root) -> ToolkitConfig:
         unprivileged=_is_unprivileged_container(root),
         in_container=bool(root.first("/run/systemd/container", "/.dockerenv", "/run/.containerenv", "/dev/lxd")),
     )
-    if not config.no_cgroups:  # home directories can be slow, so they are read only if the answer matters
-        return config
-    return replace(config, rootless=attempt(lambda: _has_rootless_users(root)))
+    # Home directories can be slow, so they are read only if the answer matters.
+    if config.no_cgroups:
+        return replace(config, rootless=attempt(lambda: _has_rootless_users(root)))
+    return replace(config, serves_rootless_docker=attempt(lambda: _serves_rootless_docker(root)))
 
 
 def _parse(root: Root, path: str) -> dict[str, Any] | str:
     """Return the document, or else why the toolkit refuses it. The parser's own message would quote the file."""
     text = (root.read(path, MIB // 2) or b"").decode("utf-8-sig", "replace")
+    # The toolkit's parser also takes a lone carriage return as a line end, and a key on its table's line.
+    text = _KEY_AFTER_TABLE.sub(r"\1\n", re.sub(r"\r\n?", "\n", text))
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -142,3 +146,9 @@ def _is_unprivileged_container(root: Root) -> bool:
 def _has_rootless_users(root: Root) -> bool:
     found = (path for pattern in _SIGNS_OF_ROOTLESS for path in root.glob(pattern))
     return any(not path.startswith("/run/user/0/") for path in found)
+
+
+def _serves_rootless_docker(root: Root) -> bool:
+    if not root.glob("/run/user/*/docker.sock"):
+        return False
+    return not root.glob("/home/*/.config/nvidia-container-runtime/config.toml")

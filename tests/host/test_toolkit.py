@@ -68,6 +68,31 @@ def test_dockers_gpus_flag_uses_the_hook_with_any_toolkit_until_it_prefers_a_spe
     assert status(node) == "pass"
 
 
+@pytest.mark.parametrize(
+    "reason",
+    [
+        lambda n: n.start("docker.service"),
+        lambda n: n.write(SPEC, case("cdi/fresh.yaml")),
+        lambda n: n.write("/home/ada/.config/nvidia-container-runtime/config.toml", NO_CGROUPS),
+    ],
+    ids=["root's Docker", "CDI", "own config"],
+)
+def test_a_node_with_only_rootless_docker_needs_no_cgroups(node, reason):
+    podman(node)
+    node.remove("/usr/bin/podman", SPEC)
+    docker(node, "27.5.1")
+    node.write("/run/user/1000/docker.sock")
+    assert "no-cgroups = true" in node.report()[CHECK].fix
+    reason(node)
+    assert status(node) == "pass"
+
+
+@pytest.mark.parametrize("separator", ["\r", " "])
+def test_what_the_toolkits_parser_forgives_is_read(node, separator):
+    node.write(TOOLKIT_CONFIG, NO_CGROUPS.replace("\n", separator, 1))
+    assert "no-cgroups is true" in node.report()[CHECK].summary
+
+
 def test_an_unprivileged_container_needs_no_cgroups(node):
     lxc(node)
     assert "no-cgroups = true" in node.report()[CHECK].fix

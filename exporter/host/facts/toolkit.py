@@ -42,6 +42,7 @@ class ToolkitConfig:
     in_container: bool = False  # the node is itself a container, such as LXC's
     unprivileged: bool = False  # and its root user is not the kernel's
     rootless: bool | Unknown = False  # users run containers without root; read only if no_cgroups is set
+    serves_rootless_docker: bool | Unknown = False  # one runs, and has no config of its own; read only otherwise
 
 
 @dataclass(frozen=True)
