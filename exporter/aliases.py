@@ -20,6 +20,7 @@ MOVED = {
     "exporter.gpu.process": "exporter.process",
     "exporter.host.kernel.report:Report": "exporter.host.kernel.report:LogReport",
     "exporter.checks.toolkit:cdi_stale": "exporter.checks.cdi:stale",
+    "exporter.host.system:owners": "exporter.host.owners:read",
     "exporter.host.toolkit:parse_toml": "exporter.host.toml:parse_toml",
     "exporter.host.toolkit:table": "exporter.host.toml:table",
     "exporter.host.vendors:Probe": "exporter.host.vendors:ListCommand",

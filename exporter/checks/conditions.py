@@ -1,7 +1,9 @@
 """When a check applies. A healthy node that is merely different must be skipped, never failed."""
 
 from exporter.checks.verdict import Condition
-from exporter.host.facts import Facts, known
+from exporter.host.facts import Facts, known, maybe
+from exporter.host.facts.owners import WINDOWS
+from exporter.host.root import UnreadableError
 
 
 def _gpu(facts: Facts) -> str:
@@ -30,6 +32,26 @@ def _own_toolkit(facts: Facts) -> str:
     return owner and f"the container toolkit belongs to {owner}"
 
 
+def _driver_in_use(facts: Facts) -> str:
+    owners = maybe(facts.owners)
+    if owners and owners.driver == WINDOWS:  # WSL 2 shows no NVIDIA device on the bus, and has no module
+        return ""
+    return GPU.unmet(facts) or LOADED.unmet(facts)
+
+
+def _visible_fabric_manager(facts: Facts) -> str:
+    operator = known(facts.operator)
+    return "" if operator and operator.driver_root else _own_driver(facts)
+
+
+def _driver_pod_at_rest(facts: Facts) -> str:
+    operator = maybe(facts.operator)
+    progress = maybe(operator.progress) if operator and operator.runs_driver else None
+    if progress and progress.state == "working" and progress.stage == "driver":
+        raise UnreadableError("the GPU Operator is installing the driver")
+    return ""
+
+
 def _containerd(facts: Facts) -> str:
     return "" if known(facts.containerd) else "containerd does not run this node's pods"
 
@@ -46,6 +68,11 @@ GPU_NOW_OR_BEFORE = Condition("an NVIDIA GPU, present or expected", _gpu_now_or_
 OWN_DRIVER = Condition("a driver with no other owner", _own_driver)
 OWN_TOOLKIT = Condition("a toolkit with no other owner", _own_toolkit)
 LOADED = Condition("a loaded driver", lambda facts: "" if known(facts.loaded) else "no driver is loaded")
+DRIVER_IN_USE = Condition("a loaded driver, or WSL 2", _driver_in_use)
+VISIBLE_FABRIC_MANAGER = Condition("a driver of the host's own or of the GPU Operator", _visible_fabric_manager)
+DRIVER_POD_AT_REST = Condition("no driver pod at work", _driver_pod_at_rest)
+OPERATOR = Condition("the GPU Operator", lambda facts: "" if known(facts.operator) else "no GPU Operator runs here")
+KUBELET = Condition("a kubelet", lambda facts: "" if known(facts.device_plugin) else "this node has no kubelet")
 RUNTIME = Condition("a container runtime", lambda facts: "" if known(facts.runtimes) else "no container runtime")
 CONTAINERD = Condition("containerd", _containerd)
 RANCHER = Condition("K3s or RKE2", _rancher)

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from exporter.checks import commands, safety
+from exporter.checks import commands, owned_driver, safety
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
 from exporter.host import hardware, vendors, versions
 from exporter.host.facts import Facts, Kernel, Pci, PciDevice, known, maybe
@@ -49,7 +49,7 @@ def _module_loaded(facts: Facts) -> Verdict:
     evidence = list(_logged(facts, "module_rejected", "probe_not_called"))
     owners, kernel = maybe(facts.owners), maybe(facts.kernel)
     if owners and owners.driver:
-        return failed(summary, f"The driver belongs to {owners.driver}: look at its log.", evidence)
+        return failed(summary, owned_driver.where_to_look(facts), evidence)
     if kernel is None:
         return failed(summary, "modprobe nvidia", evidence)
     if kernel.module is None:
@@ -65,6 +65,8 @@ def _module_loaded(facts: Facts) -> Verdict:
 
 
 def version_mismatch(facts: Facts) -> Verdict:
+    if known(facts.owners).driver:
+        return owned_driver.version_mismatch(facts)
     loaded, libraries = known(facts.loaded), known(facts.libraries)
     if not loaded or not libraries.found:
         return skipped("there are no libraries to compare the module with")
@@ -90,6 +92,8 @@ def version_mismatch(facts: Facts) -> Verdict:
 
 
 def files_missing(facts: Facts) -> Verdict:
+    if known(facts.owners).driver:
+        return owned_driver.files_missing(facts)
     libraries = known(facts.libraries)
     if not is_installed(facts):
         return skipped(_NOT_INSTALLED)
@@ -109,7 +113,7 @@ def files_missing(facts: Facts) -> Verdict:
 def unsupported(facts: Facts) -> Verdict:
     pci, loaded = known(facts.pci), known(facts.loaded)
     kernel = maybe(facts.kernel) if loaded else known(facts.kernel)
-    module = kernel.module if kernel else None
+    module = kernel.module if kernel and not known(facts.owners).driver else None
     drivers = [("loaded", loaded.version, loaded.flavour)] if loaded else []
     if module and not (loaded and maybe(module.version) is None):
         drivers.append(("installed", known(module.version), module.flavour))

@@ -1,11 +1,19 @@
 """Fabric Manager, without which CUDA does not start on a board with NVSwitches."""
 
-from exporter.checks import commands
+from exporter.checks import commands, owned_driver
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped
 from exporter.host.facts import Fabric, Facts, known, maybe
 from exporter.host.root import UnreadableError
 
 _NOT_INSTALLED = "Fabric Manager is not installed"
+_OTHER_IMAGE = (
+    "Fabric Manager belongs to the GPU Operator's driver container, and is left alone. "
+    "Choose a driver image that has it at the driver's exact version (driver.version)."
+)
+_READ_LOGS = (
+    "Fabric Manager belongs to the GPU Operator's driver container, and is left alone. Read /var/log/fabricmanager.log "
+    "and the log of this node's nvidia-driver-daemonset pod. Drain the node before you delete that pod."
+)
 
 
 def manager_missing(facts: Facts) -> Verdict:
@@ -15,6 +23,8 @@ def manager_missing(facts: Facts) -> Verdict:
         absent.append("nvlsm")
     if not absent:
         return passed("Fabric Manager is installed")
+    if owned_driver.in_driver_container(facts):
+        return failed(f"this board needs {' and '.join(absent)}, which the driver container lacks", _OTHER_IMAGE)
     libraries, loaded = maybe(facts.libraries), maybe(facts.loaded)
     version = (libraries.version if libraries else "") or (loaded.version if loaded else "")
     fix = f"systemctl enable --now {fabric.service.unit}"
@@ -42,9 +52,12 @@ def manager_mismatch(facts: Facts) -> Verdict:
         raise UnreadableError(f"{fabric.binary} comes from no package, and no log tells its version")
     if version == driver:
         return passed(f"Fabric Manager and the driver are both {driver}")
+    fix = _OTHER_IMAGE
+    if not owned_driver.in_driver_container(facts):
+        fix = commands.then(commands.fabric_manager(facts, driver), f"systemctl restart {fabric.service.unit}")
     return failed(
         f"Fabric Manager is {version}, but the driver is {driver}",
-        commands.then(commands.fabric_manager(facts, driver), f"systemctl restart {fabric.service.unit}"),
+        fix,
         ["it starts only with a driver of exactly its own version, so a restart alone does not help"],
     )
 
@@ -54,6 +67,8 @@ def manager_down(facts: Facts) -> Verdict:
     unit = fabric.service.unit
     if not fabric.binary:
         return skipped(_NOT_INSTALLED)
+    if owned_driver.in_driver_container(facts):
+        return _down_in_driver_container(fabric)
     if fabric.service.running:
         return passed(f"{unit} is running")
     if fabric.service.running is None:
@@ -78,13 +93,34 @@ def not_ready(facts: Facts) -> Verdict:
     waiting = [s for s in members if (s.fabric_state.lower(), s.fabric_status.lower()) != ("completed", "success")]
     if not waiting:
         return passed(f"{counted(len(members), 'GPU')} joined the fabric")
-    fabric = maybe(facts.fabric)
     return failed(
         f"{counted(len(waiting), 'GPU')} did not join the fabric",
-        f"systemctl restart {fabric.service.unit}" if fabric else "Look at the Fabric Manager of the NVLink switches.",
+        _to_join_the_fabric(facts),
         [f"{s.address}: state {s.fabric_state}, status {s.fabric_status or 'not given'}" for s in waiting],
         [state.address for state in waiting],
     )
+
+
+def _down_in_driver_container(fabric: Fabric) -> Verdict:
+    if fabric.service.running:
+        return passed("Fabric Manager is running")
+    if fabric.service.running is None:
+        raise UnreadableError("/proc does not tell whether the driver container's Fabric Manager runs")
+    summary = "Fabric Manager is not running in the driver container"
+    if fabric.board == "nvlink5" and not fabric.ib_umad:
+        summary += ": the host has not loaded the ib_umad module, which it needs"
+    return failed(summary, _READ_LOGS)
+
+
+def _to_join_the_fabric(facts: Facts) -> str:
+    fabric, owners = maybe(facts.fabric), maybe(facts.owners)
+    if fabric is None:
+        return "Look at the Fabric Manager of the NVLink switches."
+    if owned_driver.in_driver_container(facts):
+        return _READ_LOGS
+    if owners and owners.driver:
+        return f"Fabric Manager belongs to {owners.driver}, and is left alone. Read its log there."
+    return f"systemctl restart {fabric.service.unit}"
 
 
 def _fabric(facts: Facts) -> Fabric:

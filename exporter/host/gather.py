@@ -10,6 +10,7 @@ from exporter.host import (
     cdi,
     containerd,
     dev_links,
+    device_plugin,
     engines,
     fabric,
     gpu_states,
@@ -17,6 +18,8 @@ from exporter.host import (
     kernel,
     libraries,
     modules,
+    operator_progress,
+    owners,
     packages,
     pci,
     system,
@@ -28,13 +31,17 @@ from exporter.host.facts import (
     Fault,
     GpuState,
     KernelLog,
+    Libraries,
     LoadedModule,
+    Operator,
+    Owners,
     Pci,
     Unknown,
     attempt,
     known,
     maybe,
 )
+from exporter.host.facts.owners import CONTAINER_HOST, WINDOWS
 from exporter.host.root import Root, UnreadableError
 
 _RECENT_SECONDS = 240  # less than any alert on it waits, so that one stray line raises none
@@ -80,8 +87,9 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None) -> Facts
     runtimes = attempt(lambda: toolkit.runtimes(root, maybe(installed)))
     own = attempt(lambda: libraries.of_host(root))
     has_own_driver = isinstance(own, Unknown) or bool(own.found or own.dangling)
-    owners = attempt(lambda: system.owners(root, known(release), has_own_driver=has_own_driver))
-    owned = not isinstance(owners, Unknown) and bool(owners.driver)
+    managers = attempt(lambda: owners.read(root, known(release), has_own_driver=has_own_driver))
+    operator = attempt(lambda: _operator(root, has_own_driver=has_own_driver))
+    driver_root = operator.driver_root if isinstance(operator, Operator) else ""
     virtual = not isinstance(release, Unknown) and release.virtual
     runtime = attempt(lambda: containerd.read(root, known(runtimes), maybe(installed)))
     can_ask = settings.ask_driver and isinstance(loaded, LoadedModule)
@@ -90,9 +98,11 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None) -> Facts
         just_booted=system.just_booted(root),
         system=release,
         pci=bus,
-        owners=owners,
+        owners=managers,
+        operator=operator,
+        device_plugin=attempt(lambda: device_plugin.read(root)),
         loaded=loaded,
-        libraries=attempt(lambda: libraries.of_owner(root)) if owned else own,
+        libraries=attempt(lambda: _libraries(root, own, maybe(managers), driver_root)),
         kernel=running,
         next_kernel=attempt(lambda: modules.for_kernel(root, boot.next_release(root))),
         signatures_enforced=attempt(lambda: modules.signatures_enforced(root)),
@@ -103,10 +113,10 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None) -> Facts
         cdi=attempt(lambda: cdi.read(root)),
         missing_dev_links=attempt(lambda: dev_links.missing(root, known(runtimes), known(runtime), maybe(installed))),
         containerd=runtime,
-        fabric=attempt(lambda: fabric.read(root, known(bus), installed, virtual=virtual)),
+        fabric=attempt(lambda: fabric.read(root, known(bus), installed, virtual=virtual, driver_root=driver_root)),
         history=attempt(lambda: history.read(root)),
         kernel_log=attempt(lambda: _faults(root, log)) if log else None,
-        gpu_states=attempt(lambda: _ask(root, settings, known(bus))) if can_ask else None,
+        gpu_states=attempt(lambda: _ask(root, settings, known(bus), driver_root)) if can_ask else None,
         packages_busy=busy or packages.is_busy(root),  # it may have begun or ended during this look
     )
     return replace(
@@ -147,9 +157,35 @@ def _faults(root: Root, log: kernel.LogState) -> KernelLog:
     return faults
 
 
-def _ask(root: Root, settings: Settings, bus: Pci) -> tuple[GpuState, ...] | None:
-    """A program from another root is never run in ours. A host whose driver lives in a container has no nvidia-smi."""
-    program = system.program(root, "nvidia-smi") if root.is_ours or settings.enter_host else ""
-    if not program or not bus.gpus:
+def _operator(root: Root, *, has_own_driver: bool) -> Operator | None:
+    operator = owners.find_operator(root, has_own_driver=has_own_driver)
+    if operator is None:
         return None
-    return gpu_states.ask([*settings.enter_host, program], [gpu.address for gpu in bus.gpus])
+    return replace(operator, progress=attempt(lambda: operator_progress.read(root)))
+
+
+def _libraries(root: Root, own: Libraries | Unknown, managers: Owners | None, driver_root: str) -> Libraries:
+    """Return the libraries that GPU programs use on this node."""
+    owner = managers.driver if managers else ""
+    if driver_root:
+        return libraries.of_driver_container(root, driver_root)
+    if owner == system.OPERATOR:  # its driver is not mounted now, and any libraries on the host are not its own
+        return libraries.of_driver_container(root, system.OPERATOR_DRIVER_ROOT)
+    if owner == WINDOWS:
+        return libraries.of_wsl(root)
+    if owner in ("", CONTAINER_HOST):
+        return known(own)
+    return libraries.of_owner(root)
+
+
+def _ask(root: Root, settings: Settings, bus: Pci, driver_root: str) -> tuple[GpuState, ...] | None:
+    """A program from another root is never run in ours. A driver container's nvidia-smi runs in that container's."""
+    if not bus.gpus or not (root.is_ours or settings.enter_host):
+        return None
+    program = system.program(owners.inside(root, driver_root) if driver_root else root, "nvidia-smi")
+    if not program:
+        return None
+    command = [*settings.enter_host]
+    if driver_root:
+        command += [system.program(root, "chroot") or "chroot", driver_root]
+    return gpu_states.ask([*command, program], [gpu.address for gpu in bus.gpus])

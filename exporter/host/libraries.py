@@ -2,8 +2,10 @@
 
 import posixpath
 import re
+from dataclasses import replace
 
 from exporter.host.facts import Libraries, Library
+from exporter.host.owners import WSL_LIBRARIES, inside
 from exporter.host.root import Root
 from exporter.host.system import OPERATOR_DRIVER_ROOT
 
@@ -34,6 +36,21 @@ def of_host(root: Root) -> Libraries:
 
 def of_owner(root: Root) -> Libraries:
     return _find(root, (*_OWNERS_DIRECTORIES, *_DIRECTORIES))
+
+
+def of_driver_container(root: Root, directory: str) -> Libraries:
+    """Return the libraries in a driver container's root, under the paths that they have on the host."""
+    libraries = _find(inside(root, directory), _DIRECTORIES)
+
+    def on_host(found: tuple[Library, ...]) -> tuple[Library, ...]:
+        return tuple(replace(library, path=directory + library.path) for library in found)
+
+    return Libraries(on_host(libraries.found), libraries.missing, on_host(libraries.dangling))
+
+
+def of_wsl(root: Root) -> Libraries:
+    """Return the libraries that the loader finds first. WSL adds its own directory to the loader's config."""
+    return _find(root, (*_configured(root), *_DIRECTORIES, WSL_LIBRARIES))
 
 
 def _find(root: Root, directories: tuple[str, ...]) -> Libraries:

@@ -1,8 +1,8 @@
-"""The operating system: which it is, how long it has been up, and who else owns parts of its GPU stack."""
+"""The operating system: which it is, and how long it has been up."""
 
 from typing import Literal
 
-from exporter.host.facts import Owners, System
+from exporter.host.facts import System
 from exporter.host.root import Root, UnreadableError
 
 OPERATOR = "the GPU Operator"
@@ -34,8 +34,6 @@ _IMMUTABLE = {
     "opensuse-microos": "openSUSE MicroOS",
     "ubuntu-core": "Ubuntu Core",
 }
-# Without a driver or a toolkit of its own, a host with these belongs to the Operator even while its pods restart.
-_OPERATOR_TRACES = ("/run/nvidia/validations", "/run/nvidia/toolkit", "/usr/local/nvidia/toolkit")
 
 
 def read(root: Root) -> System:
@@ -47,27 +45,16 @@ def read(root: Root) -> System:
     return System(name, release.get("VERSION_ID", ""), families[0] if families else "", immutable, virtual)
 
 
-def owners(root: Root, system: System, *, has_own_driver: bool) -> Owners:
-    if system.immutable:
-        return Owners(system.immutable, system.immutable)
-    if root.exists("/home/kubernetes/bin/nvidia/lib64"):
-        return Owners("GKE", "GKE")
-    if root.exists("/sys/module/nvidia_vgpu_vfio"):  # a hypervisor's driver comes without CUDA
-        return Owners("the vGPU manager", "the vGPU manager")
-    unmounted = not has_own_driver and root.exists(OPERATOR_DRIVER_ROOT) and root.exists("/sys/module/nvidia")
-    traces = unmounted or bool(root.first(*_OPERATOR_TRACES))
-    driver = bool(root.entries(OPERATOR_DRIVER_ROOT)) or (
-        traces and not has_own_driver and not root.exists("/run/nvidia/validations/host-driver-ready")
-    )
-    toolkit = root.exists("/usr/local/nvidia/toolkit") or ((traces or driver) and not program(root, "nvidia-ctk"))
-    return Owners(OPERATOR if driver else "", OPERATOR if toolkit else "")
-
-
 def just_booted(root: Root) -> bool:
+    return uptime(root) < _BOOT_SECONDS
+
+
+def uptime(root: Root) -> float:
+    """Return the seconds since the boot, or infinity if this root does not tell."""
     try:
-        return float(root.text("/proc/uptime").split()[0]) < _BOOT_SECONDS
+        return float(root.text("/proc/uptime").split()[0])
     except (UnreadableError, ValueError, IndexError):
-        return False
+        return float("inf")
 
 
 def boot_id(root: Root) -> str:

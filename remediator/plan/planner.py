@@ -213,5 +213,5 @@ def _proves(case: Case) -> tuple[str, ...]:
     names = case.wanted | {verdict.name for verdict in case.report.verdicts if verdict.status == "pass"}
     if case.wants(catalogue.DRIVER_NOT_LOADED):  # these are skipped until there is a driver
         names |= {name for name in (*catalogue.DRIVER_FAULTS, *catalogue.WRONG_DRIVER) if not case.fails(name)}
-    names -= runtimes.unprovable(case)
+    names -= {*runtimes.unprovable(case), *catalogue.POD_FAULTS}
     return tuple(name for name in BY_NAME if name in names)

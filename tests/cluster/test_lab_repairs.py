@@ -9,7 +9,7 @@ from remediator.cluster import names
 from tests.cluster.bed import EIGHT_GPUS, FLEET, NAMESPACE, NODES, PODS, REPAIRS, Cordons
 from tests.cluster.notifications import alert
 from tests.cluster.simulated_agent import STALL
-from tests.host.node import DRIVER, healthy
+from tests.host.node import healthy
 from tests.lab.process import wait_for
 from tests.repair import faults, simulated
 from tests.repair.simulated import Simulated
@@ -92,8 +92,7 @@ def test_a_reset_from_the_alert_to_what_an_operator_sees(bed, join):
 
 def operators_driver(tree):
     tree.unload()
-    tree.write(f"/run/nvidia/driver/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.{DRIVER}")
-    tree.write("/run/nvidia/validations/driver-ready")
+    tree.operator()
 
 
 def test_nothing_is_touched_without_a_fault_that_is_ours_to_mend(bed, join):

@@ -15,6 +15,7 @@ from exporter.host.gather import Settings, look
 DRIVER = "550.127.08"
 KERNEL = "6.8.0-50-generic"
 LIB = "/usr/lib/x86_64-linux-gnu"
+DRIVER_ROOT, VALIDATIONS = "/run/nvidia/driver", "/run/nvidia/validations"
 GPUS = ("0000:3b:00.0", "0000:5e:00.0")
 BOOT_ID = "11111111-2222-4333-8444-555555555555"
 CASES = Path(__file__).parent / "cases"
@@ -194,6 +195,41 @@ class Node:
         self.write("/usr/bin/nv-fabricmanager")
         self.package("nvidia-fabricmanager-550", f"{version}-1")
         self.start("nvidia-fabricmanager.service")
+
+    def pod(self, name, container, *lines, age=3000, restarts=0, namespace="gpu-operator"):
+        """Writes one run of a container's log, in CRI's format. Returns its path."""
+        path = f"/var/log/pods/{namespace}_{name}-x7k2p_{BOOT_ID}/{container}/{restarts}.log"
+        self.write(path, "".join(f"2026-01-05T10:00:00.123456789Z stderr F {line}\n" for line in lines), age)
+        return path
+
+    def validated(self, *stages, host_driver=False, age=3000):
+        """Leaves the files of exactly these stages, as the GPU Operator's validator writes them."""
+        self.remove(VALIDATIONS)
+        self.at(VALIDATIONS).mkdir(parents=True)
+        for stage in stages:
+            text = f"IS_HOST_DRIVER={str(host_driver).lower()}\n" if stage == "driver" else ""
+            self.write(f"{VALIDATIONS}/{stage}-ready", text, age)
+        self.age(VALIDATIONS, age)
+
+    def operator(self, version=DRIVER, host_driver=False):
+        """Adds a GPU Operator whose pods are all up. The driver is a container's, unless it is the host's."""
+        self.at(f"{DRIVER_ROOT}/lib/firmware").mkdir(parents=True, exist_ok=True)
+        if not host_driver:
+            self.libraries(version, DRIVER_ROOT + LIB)
+            self.write(f"{DRIVER_ROOT}/usr/bin/nvidia-smi")
+            self.pod("nvidia-driver-daemonset", "nvidia-driver-ctr", "Done, now waiting for signal", age=3100)
+        self.write("/usr/local/nvidia/toolkit/nvidia-container-runtime")
+        self.write("/run/nvidia/toolkit/toolkit.pid", "4000\n")
+        self.pod("nvidia-container-toolkit-daemonset", "nvidia-container-toolkit-ctr", "Waiting for signal")
+        self.pod("nvidia-operator-validator", "nvidia-operator-validator", "all validations are successful")
+        self.validated("driver", "toolkit", "cuda", "plugin", host_driver=host_driver)
+
+    def device_plugin(self, kubelet="/var/lib/kubelet"):
+        """Adds a kubelet with which the device plugin has registered."""
+        self.write(f"{kubelet}/device-plugins/kubelet.sock", age=3500)
+        self.write(f"{kubelet}/device-plugins/nvidia-gpu.sock", age=3000)
+        registered = "Registered device plugin for 'nvidia.com/gpu' with Kubelet"
+        self.pod("nvidia-device-plugin-daemonset", "nvidia-device-plugin", registered)
 
     def start(self, unit, ago=3600):
         self.link(f"/run/systemd/units/invocation:{unit}", "0123456789abcdef0123456789abcdef")

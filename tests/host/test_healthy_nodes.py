@@ -40,7 +40,6 @@ def test_gpus_passed_through_beside_others(node):
 @pytest.mark.parametrize(
     ("system", "libraries", "owner"),
     [
-        ("ubuntu", f"/run/nvidia/driver{LIB}", "the GPU Operator"),
         ("cos", "/home/kubernetes/bin/nvidia/lib64", "Container-Optimized OS"),
         ("ubuntu", "/home/kubernetes/bin/nvidia/lib64", "GKE"),
         ("bottlerocket", "/usr/lib64", "Bottlerocket"),
@@ -62,16 +61,6 @@ def test_the_stack_has_an_owner(bare, system, libraries, owner):
     bare.unload()
     assert bare.noise() == {"driver_not_loaded": "fail"}
     assert owner in bare.report()["driver_not_loaded"].fix
-
-
-def test_the_operator_on_a_driver_of_the_hosts_own(node):
-    node.write("/run/nvidia/validations/host-driver-ready")
-    node.at("/run/nvidia/driver").mkdir()
-    node.write("/usr/local/nvidia/toolkit/nvidia-container-runtime")
-    node.containerd(WIPED)
-    assert node.noise() == {}
-    node.remove(f"{LIB}/libcuda.so.1", f"{LIB}/libnvidia-ml.so.1")
-    assert node.noise() == {"driver_files_missing": "fail"}
 
 
 @pytest.mark.parametrize(

@@ -173,7 +173,7 @@ def secure_boot(node):
         ("ubuntu 24.04", [L4], {"min_branch": 580, "max_branch": 570}, ["No driver can meet every need"]),
         ("ubuntu 24.04", [L4], {"flavour": "proprietary", "driver": "615"}, ["module needs branch 610 or older"]),
         ("debian 12", [L4], secure_boot, ["Secure Boot", "mokutil"]),
-        ("ubuntu 24.04", [L4], lambda node: node.write("/run/nvidia/driver/bin/x"), ["belongs to the GPU Operator"]),
+        ("ubuntu 24.04", [L4], lambda node: node.operator(), ["belongs to the GPU Operator"]),
         ("ubuntu 24.04", [L4], lambda node: node.write("/proc/sys/kernel/arch", "ppc64le"), ["nothing for ppc64le"]),
         ("ubuntu 24.04", [B200], lambda node: node.write("/proc/sys/kernel/arch", "aarch64"), ["needs nvlsm"]),
         ("ubuntu 20.04", [L4], None, ["No driver source is known for ubuntu 20.04", "ubuntu-22.04"]),

@@ -15,7 +15,7 @@ FABRIC_NOT_READY = "fabric_not_ready"
 
 FABRIC_FAULTS = (FABRIC_MANAGER_MISSING, FABRIC_MANAGER_MISMATCH, FABRIC_MANAGER_DOWN, FABRIC_NOT_READY)
 
-_FABRIC = (on.GPU, on.OWN_DRIVER, on.FABRIC)
+_FABRIC = (on.GPU, on.VISIBLE_FABRIC_MANAGER, on.FABRIC, on.DRIVER_POD_AT_REST)
 
 ROWS: tuple[Check, ...] = (
     row.check(
@@ -58,7 +58,7 @@ ROWS: tuple[Check, ...] = (
         FABRIC_NOT_READY,
         "A GPU's fabric is not both Completed and Success.",
         fabric.not_ready,
-        applies=(on.GPU, on.LOADED),
+        applies=(on.GPU, on.LOADED, on.DRIVER_POD_AT_REST),
         alert_after=10 * MINUTE,
         severity="critical",
         repair="Restart Fabric Manager once; then it is a person's job.",

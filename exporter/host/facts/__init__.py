@@ -13,7 +13,7 @@ from exporter.host.facts.boot import Boot
 from exporter.host.facts.containerd import Containerd, ContainerdConfig, Handler, RuntimeState, Template
 from exporter.host.facts.driver import DkmsModule, Flavour, Kernel, Libraries, Library, LoadedModule, ModuleFile
 from exporter.host.facts.engines import Engines
-from exporter.host.facts.owners import Owners
+from exporter.host.facts.owners import DevicePlugin, Operator, Owners
 from exporter.host.facts.system import Package, Packages, Service, System
 from exporter.host.facts.toolkit import Cdi, CdiSpec, DeviceNumber, Toolkit
 
@@ -23,6 +23,7 @@ __all__ = [
     "Containerd",
     "ContainerdConfig",
     "DeviceNumber",
+    "DevicePlugin",
     "DkmsModule",
     "Expected",
     "Fabric",
@@ -38,6 +39,7 @@ __all__ = [
     "Library",
     "LoadedModule",
     "ModuleFile",
+    "Operator",
     "Owners",
     "Package",
     "Packages",
@@ -189,3 +191,5 @@ class Facts:
     history: History | Unknown = History()
     boot: Boot | Unknown = Boot()
     engines: Engines | Unknown = Engines()
+    operator: Operator | Unknown | None = None
+    device_plugin: DevicePlugin | Unknown | None = None  # None: the node has no kubelet

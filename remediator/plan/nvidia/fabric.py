@@ -46,7 +46,7 @@ def nvidia_package_up_to(case: Case, max_branch: int) -> str:
 def retrofit(case: Case, *, reloading: bool) -> list[Step]:
     """Return the steps that install what the installed driver lacks, from the repositories that the host has."""
     mismatch = case.wants(checks.FABRIC_MANAGER_MISMATCH) or (reloading and case.fails(checks.FABRIC_MANAGER_MISMATCH))
-    if not (mismatch or case.wants(*_MANAGER_FAULTS)):
+    if not (mismatch or case.wants(*_MANAGER_FAULTS)) or _has_owner(case):
         return []
     fabric = known(case.facts.fabric)
     assert fabric is not None
@@ -77,7 +77,7 @@ def start(case: Case, *, installed: bool, driver_started: bool) -> Iterator[Step
     fabric = maybe(case.facts.fabric)
     if case.wants(checks.FABRIC_NOT_READY):
         _refuse_restart(case)
-    if fabric is None or not (installed or fabric.binary):
+    if fabric is None or not (installed or fabric.binary) or _has_owner(case):
         return
     must_restart = installed or case.wants(*checks.FABRIC_FAULTS)
     if not (must_restart or driver_started):
@@ -91,6 +91,12 @@ def start(case: Case, *, installed: bool, driver_started: bool) -> Iterator[Step
         yield Step(f"{verb} Fabric Manager", Restart(("systemctl", "restart", "--no-block", UNIT), UNIT))
     query = ("nvidia-smi", "--query-gpu=fabric.state,fabric.status", "--format=csv")
     yield Step("Wait until every GPU's fabric is Completed and Success", Await(query, "fabric"))
+
+
+def _has_owner(case: Case) -> bool:
+    """Return whether someone else installs and starts Fabric Manager, together with the driver."""
+    owners = maybe(case.facts.owners)
+    return bool(owners and owners.driver)
 
 
 def _refuse_restart(case: Case) -> None:
@@ -113,10 +119,21 @@ def _install_manager(case: Case) -> list[Step]:
         raise RefusedError("Fabric Manager must match the driver, and none is installed. Repair the driver first.")
     name, present = _package(case, version), packages.installed(case)
     if name in present and present[name].version == version:
+        _refuse_transitional(case, name, version)
         return packages.reinstall(case, f"Fabric Manager {version}", [present[name]])
     has_another = any(re.fullmatch(_ANY_PACKAGE, other) for other in present if other != name)
     may_remove = _ANY_PACKAGE if has_another else ""
     return packages.install(case, f"Fabric Manager {version}", [Want(name, version)], may_remove)
+
+
+def _refuse_transitional(case: Case, name: str, version: str) -> None:
+    """Refuse to reinstall a package that has the right version, but only pulls in a newer branch's."""
+    for other in packages.installed(case).values():
+        if re.fullmatch(_ANY_PACKAGE, other.name) and versions.sort_key(other.version) > versions.sort_key(version):
+            raise RefusedError(
+                f"{name} is only a transitional package for {other.name}, so it cannot give driver {version} its "
+                f"Fabric Manager. Upgrade the driver to {other.version}."
+            )
 
 
 def _package(case: Case, version: str) -> str:

@@ -11,11 +11,12 @@ from exporter.host.facts import known, maybe
 from remediator.plan.actions import Install, Write
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import activation, cdi, driver, fabric, modules, toolkit, toolkit_config
+from remediator.plan.nvidia import activation, cdi, driver, fabric, modules, owned, toolkit, toolkit_config
 from remediator.plan.provision import units
 
 
 def steps(case: Case) -> list[Step]:
+    owned.refuse(case)
     disk = driver.on_disk(case)
     way = activation.choose(case, disk)
     loads_anew = way in ("driver_load", "driver_reload", "reboot")
