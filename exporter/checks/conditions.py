@@ -58,7 +58,7 @@ def _containerd(facts: Facts) -> str:
 
 def _rancher(facts: Facts) -> str:
     containerd = known(facts.containerd)
-    return "" if containerd and containerd.distribution != "containerd" else "this node runs neither K3s nor RKE2"
+    return "" if containerd and containerd.is_rancher else "this node runs neither K3s nor RKE2"
 
 
 COMPUTE_GPU = Condition("a GPU of any vendor", _compute_gpu)

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option(group, "--expect.driver", "the right driver, such as 580.95.05 or 580", type=_version, metavar="VERSION")
     option(group, "--expect.toolkit", "the right container toolkit, such as 1.18", type=_version, metavar="VERSION")
     option(group, "--expect.gpus", "how many GPUs this node should have", type=_count, metavar="N")
+    option(group, "--expect.runtime-class", "the runtime handler that GPU pods ask for", type=_handler, metavar="NAME")
 
 
 def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
@@ -39,6 +40,7 @@ def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
             args.expect_toolkit or "",
             args.expect_gpus,
             disabled_checks=tuple(args.host_disable_check or ()),
+            runtime_class=args.expect_runtime_class or "",
         ),
         kmsg=args.host_kmsg,
         drill=args.host_kmsg_drill,
@@ -88,6 +90,16 @@ def _version(text: str) -> str:
     if text.strip() and not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,2}", version):
         raise argparse.ArgumentTypeError(f"{text!r} is not a version; expected one to three numbers, joined by dots")
     return version
+
+
+def _handler(text: str) -> str:
+    """An empty value expects nothing. Kubernetes takes a DNS label for a handler's name."""
+    name = text.strip()
+    if name and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a handler's name; expected lower-case letters, digits and hyphens, such as nvidia"
+        )
+    return name
 
 
 def _count(text: str) -> int:

@@ -17,6 +17,7 @@ APT_SOURCES = ("/etc/apt/sources.list", "/etc/apt/sources.list.d/*.list", "/etc/
 DNF_SOURCES = ("/etc/yum.repos.d/*.repo",)
 ZYPPER_SOURCES = ("/etc/zypp/repos.d/*.repo",)
 REPOSITORY_KEYS = ("/usr/share/keyrings/*-keyring.gpg", "/etc/pki/rpm-gpg/RPM-GPG-KEY-*.asc")
+_RANCHER_FILES = ("config.toml.tmpl", "config-v3.toml.tmpl", "config-v3.toml.d/99-nvidia.toml")
 
 
 def nothing(facts: Facts) -> tuple[str, ...]:
@@ -42,7 +43,12 @@ def _containerd_config(facts: Facts) -> list[str]:
     if containerd is None:
         return []
     config = maybe(containerd.config)
-    return [containerd.config_path, *(config.files if config else ())]
+    found = [containerd.config_path, *(config.files if config else ())]
+    if containerd.is_rancher:  # its data may lie anywhere
+        directory = containerd.config_path.rpartition("/")[0]
+        found += [f"{directory}/{name}" for name in _RANCHER_FILES]
+        found.append(f"/etc/default/{containerd.service.unit.removesuffix('.service')}")
+    return found
 
 
 REPOSITORIES = Files(

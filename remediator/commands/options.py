@@ -91,7 +91,8 @@ def after_reboot(argv: Sequence[str]) -> list[str]:
     """Return the flags that the rest of a repair must be judged by, with their paths made absolute."""
     kept = flags.Parser(add_help=False)
     paths = ("--host.kmsg", "--host.xid-actions")
-    names = (*paths, "--expect.driver", "--expect.toolkit", "--expect.gpus", "--kubernetes-version")
+    expected = ("--expect.driver", "--expect.toolkit", "--expect.gpus", "--expect.runtime-class")
+    names = (*paths, *expected, "--kubernetes-version")
     for name in names:
         kept.add_argument(name, dest=name)
     kept.add_argument("--host.disable-check", dest="disabled", action="append", default=[])

@@ -1,23 +1,36 @@
 """`verify`: proof that the stack works. Unlike `doctor`, it takes an unknown or an absent part for a failure."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from exporter.checks.report import evaluate
 from exporter.checks.verdict import counted
-from exporter.host.facts import maybe
+from exporter.commands import flags
+from exporter.host.facts import Facts, maybe
+from exporter.host.root import UnreadableError
 from exporter.host.vendors import grouped
 from remediator.commands import options, screen
+from remediator.errors import StepError
 from remediator.execute import stacks
 from remediator.execute.engine import Engine
 from remediator.execute.job import StepTimeouts
 from remediator.plan import vendors
+
+_CONTAINER_SECONDS = 300  # enough to pull a small image too
 
 
 def main(argv: Sequence[str]) -> int:
     description = "Prove that the driver answers, the toolkit is there and every check passes. Nothing is changed."
     parser = options.parser("verify", description, "0 proved, 1 not proved, 2 wrong usage.")
     options.add_checks(parser)
+    parser.add_argument(
+        "--container",
+        type=flags.checked(_image),
+        metavar="IMAGE",
+        help="also start a container of this image, which needs only sh, and see the GPUs and libcuda in it; "
+        "the container is removed, and an image that had to be pulled stays",
+    )
     args = parser.parse_intermixed_args(argv)
     engine = options.engine(args)
     facts = replace(engine.look(), just_booted=False)
@@ -33,6 +46,8 @@ def main(argv: Sequence[str]) -> int:
             screen.show(
                 () if toolkit and toolkit.ctk else screen.labelled("NOTE", "No container toolkit is installed.")
             )
+    if args.container:
+        proved = _try_container(engine, facts, args.container) and proved
     passed = sum(verdict.status == "pass" for verdict in asked)
     screen.show(screen.labelled("OK", f"{counted(passed, 'check')} passed.") if proved else ["", "Not verified."])
     return 0 if proved else 1
@@ -55,3 +70,21 @@ def probe(engine: Engine, only: str | None = None) -> bool:
         screen.show(screen.labelled("FAIL", problem) if problem else screen.labelled("GPUS", outcome.stdout.strip()))
         works = works and not problem
     return works
+
+
+def _try_container(engine: Engine, facts: Facts, image: str) -> bool:
+    from remediator.execute import trial_container  # only this flag needs its HTTP/2 library
+
+    try:
+        seen = trial_container.prove(engine.machine, facts, image, _CONTAINER_SECONDS)
+    except (StepError, UnreadableError, OSError) as error:
+        screen.show(screen.labelled("FAIL", str(error)))
+        return False
+    screen.show(screen.labelled("GPUS", seen))
+    return True
+
+
+def _image(text: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z0-9][\w.:/@-]{0,511}", text.strip(), re.A):
+        raise ValueError(f"{text!r} is not an image; expected a name such as mirror.example/busybox:1.37")
+    return text.strip()

@@ -60,7 +60,7 @@ def unit_state(machine: Machine, unit: str) -> dict[str, str]:
 def runtime_state(machine: Machine, distribution: str, unit: str) -> RuntimeState:
     state = unit_state(machine, unit)
     active, pid = state.get("ActiveState", ""), state.get("MainPID", "0")
-    if distribution == "containerd" or pid == "0":
+    if distribution not in ("k3s", "rke2") or pid == "0":
         return RuntimeState(active)
     binary = next((word for word in services.command(machine.root, unit) if word.endswith(f"/{distribution}")), "")
     # /proc/PID/exe still leads to a binary that an upgrade has replaced.

@@ -9,6 +9,10 @@ DROP_IN = "/etc/containerd/conf.d/99-nvidia.toml"
 BARE = '# by a tool\r\nimports = ["/etc/containerd/conf.d/*.toml"]\r\n\r\nversion = 2\r\n'
 IMPORTING = case("containerd/dropin/config.toml")
 V2_HANDLER = case("containerd/k3s-no-base/config.toml.tmpl")
+V3_HANDLER = case("containerd/dropin/conf.d/99-nvidia.toml")
+CONFIG = "/etc/containerd/config.toml"
+BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
+WHOLE = case("containerd/v2-ok.toml")
 
 
 @pytest.fixture
@@ -52,7 +56,7 @@ def test_a_drop_in_above_the_main_files_version(node):
 @pytest.mark.parametrize(("release", "noise"), [("1.7.24", {CHECK: "fail"}), ("2.0.4", {})])
 def test_a_later_import_replaces_the_handler_before_2(node, release, noise):
     node.containerd(IMPORTING, release)
-    node.write(DROP_IN, V2_HANDLER, age=7200)
+    node.write(DROP_IN, WHOLE, age=7200)
     assert node.noise() == {}
     node.write("/etc/containerd/conf.d/mirror.toml", '[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "a"\n')
     assert node.noise() == noise
@@ -69,16 +73,94 @@ def test_the_version_of_a_containerd_from_no_package(node):
     assert (node.noise(), node.report().components["containerd"]) == ({}, "2.1.14")
 
 
-@pytest.mark.parametrize(("release", "status"), [("2.1.4", "fail"), ("2.2.7", "pass")])
-def test_the_default_import(node, release, status):
+@pytest.mark.parametrize("release", ["2.1.4", "2.2.7", "2.3.4"])
+def test_no_release_imports_conf_d_unasked(node, release):
     node.containerd("version = 2\n", release)
-    node.write(DROP_IN, V2_HANDLER.replace("true", "false"), age=7200)
+    node.write(DROP_IN, WHOLE, age=7200)
+    node.write("/etc/cdi/nvidia.yaml", case("cdi/fresh.yaml"))
+    assert f"{DROP_IN} has an nvidia table, but {CONFIG} does not import it" in node.report()[CHECK].summary
+
+
+def test_a_drop_in_without_runc_kills_cri_before_2(node):
+    node.containerd(IMPORTING)
+    node.write(DROP_IN, V2_HANDLER, age=7200)
+    assert node.noise() == {CHECK: "fail"}
+    assert f"default runtime is runc, which {DROP_IN} does not define" in node.report()[CHECK].summary
+
+
+@pytest.mark.parametrize(
+    ("release", "main", "drop_in", "said"),
+    [
+        ("2.3.4", IMPORTING, V3_HANDLER.replace("version = 3", "version = 4"), "config version 4, above"),
+        ("2.3.5", IMPORTING, V3_HANDLER.replace("version = 3", "version = 4"), "usable"),
+        ("2.3.4", WHOLE.replace("version = 2", ""), "", "usable"),
+        ("2.2.7", WHOLE.replace("version = 2", ""), "", "another config version"),
+        ("2.2.7", BARE, V3_HANDLER.replace("true", "false"), "usable"),
+        ("1.7.24", 'disabled_plugins = ["cri"]\n' + WHOLE, "", "a short name that config version 2 does not allow"),
+    ],
+)
+def test_config_versions_by_release(node, release, main, drop_in, said):
+    node.containerd(main, release)
+    node.write(DROP_IN, drop_in, age=7200)
+    assert said in node.report()[CHECK].summary
+
+
+@pytest.mark.parametrize(("count", "status"), [(150, "pass"), (1001, "unknown")])
+def test_many_imports(node, count, status):
+    patterns = [f"absent-{number}/*.toml" for number in range(count)]
+    node.containerd(f"version = 2\nimports = {[*patterns, DROP_IN]}\n")
+    node.write(DROP_IN, WHOLE, age=7200)
     assert node.report()[CHECK].status == status
+
+
+@pytest.mark.parametrize(
+    "text", ['imports = ["a/*.toml"]\nversion = 2 # by a tool\n', 'imports = [\n  "a/*.toml",\n]\nversion = 2\n']
+)
+def test_a_bare_template_in_any_layout(node, text):
+    node.write(f"{node.rancher()}/config.toml.tmpl", text, age=7200)
+    assert node.noise() == {"containerd_template_bare": "fail"}
+
+
+@pytest.mark.parametrize("release", ["1.7.27", "2.1.4"])
+def test_nvidias_runtime_as_the_default_under_another_name(node, release):
+    name = "nvidia-container-runtime"
+    default = f'[plugins."io.containerd.grpc.v1.cri".containerd]\ndefault_runtime_name = "{name}"\n'
+    node.containerd(V2_HANDLER.replace("runtimes.nvidia", f"runtimes.{name}") + default, release)
+    assert node.noise() == node.noise(runtime_class=name) == {}
+    assert node.noise(runtime_class="nvidia") == {CHECK: "fail"}
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "said"),
+    [
+        ("/var/lib/kubelet/device-plugins/nvidia-gpu.sock", "", "the device plugin"),
+        (f"{BUNDLES}/0a1b/runtime", "/usr/bin/nvidia-container-runtime", "running pods"),
+        ("/var/log/syslog", "x" * (2 << 20) + 'err="no runtime for \\"nvidia\\" is configured"\n', "a pod asked"),
+    ],
+    ids=["plugin", "pods", "log"],
+)
+def test_native_cdi_is_not_enough_where_pods_need_the_handler(node, path, text, said):
+    node.containerd(case("containerd/runtime-wiped.toml"), "2.2.7")
+    node.write("/etc/cdi/nvidia.yaml", case("cdi/fresh.yaml"))
+    node.write(f"{BUNDLES}/ffff/runtime", "")
+    assert node.report()[CHECK].status == "pass"
+    assert node.report(runtime_class="nvidia")[CHECK].status == "fail"
+    node.write(path, text)
+    assert node.report()[CHECK].status == "fail"
+    assert said in node.report()[CHECK].summary
+
+
+def test_a_device_plugin_that_uses_cdi_needs_no_handler(node):
+    node.containerd(case("containerd/runtime-wiped.toml"), "2.2.7")
+    node.write("/var/lib/kubelet/device-plugins/nvidia-gpu.sock")
+    spec = case("cdi/fresh.yaml").replace("nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu")
+    node.write("/run/cdi/k8s.device-plugin.nvidia.com-gpu.yaml", spec)
+    assert node.report()[CHECK].status == "pass"
 
 
 def test_imports_may_be_relative_and_circular(node):
     node.containerd('version = 2\nimports = ["conf.d/*.toml", "config.toml"]\n')
-    node.write(DROP_IN, 'imports = ["../config.toml"]\n' + V2_HANDLER, age=7200)
+    node.write(DROP_IN, 'imports = ["../config.toml"]\n' + WHOLE, age=7200)
     assert node.noise() == {}
 
 

@@ -42,6 +42,11 @@ CONFIGS = [
     [HANDLER.replace("version = 2", "")],
     [HANDLER.replace("version = 2", "").replace(f'"{CRI}"', "cri")],
     [HANDLER.replace("version = 2", 'imports = ["/etc/containerd/*.toml"]\nversion = 2')],
+    [HANDLER],
+    ['version = 3\nimports = ["conf.d/*.toml"]\n', HANDLER],
+    ['version = 2\nimports = ["conf.d/*.toml"]\n', V3_HANDLER],
+    [V3_MAIN, HANDLER.replace("version = 2", "")],
+    ['disabled_plugins = ["cri"]\n' + OTHER],
 ]
 
 

@@ -236,7 +236,6 @@ def test_repairs(node, change, checks, disruption, words):
             [],
             ["by hand"],
         ),
-        (changed_containerd(ONLY_NVIDIA), [], ["without its CRI plugin", "default runtime is runc"]),
         (changed_containerd(ONLY_NVIDIA + KATA, "2.0.5"), [], ["default runtime is kata"]),
         (changed_containerd("version = 2\n" + KATA), [], ["default runtime is kata"]),
         (rancher(config_v3=case("containerd/k3s-duplicate/config-v3.toml.tmpl")), [], ["someone's own"]),

@@ -1,4 +1,4 @@
-"""The catalogue's rows for containerd, on its own or inside K3s and RKE2."""
+"""The catalogue's rows for containerd, on its own or inside a Kubernetes distribution."""
 
 from exporter.checks import conditions as on
 from exporter.checks import containerd
@@ -8,20 +8,19 @@ from exporter.checks.rows.toolkit import TOOLKIT_MISSING
 from exporter.checks.verdict import Check
 from exporter.host import paths
 
+CONTAINERD_DOWN = "containerd_down"
 CONTAINERD_RUNTIME_MISSING = "containerd_runtime_missing"
 CONTAINERD_TEMPLATE_BARE = "containerd_template_bare"
 CONTAINERD_RESTART_PENDING = "containerd_restart_pending"
 
-CONTAINERD_FAULTS = (CONTAINERD_RUNTIME_MISSING, CONTAINERD_TEMPLATE_BARE, CONTAINERD_RESTART_PENDING)
-
-_TOOLKIT = (on.GPU, on.OWN_TOOLKIT)
+CONTAINERD_FAULTS = (CONTAINERD_RUNTIME_MISSING, CONTAINERD_TEMPLATE_BARE, CONTAINERD_RESTART_PENDING, CONTAINERD_DOWN)
 
 ROWS: tuple[Check, ...] = (
     row.check(
         CONTAINERD_RUNTIME_MISSING,
-        "containerd's config has no usable nvidia handler.",
+        "containerd has no usable nvidia handler, or will have none after its next restart.",
         containerd.runtime_missing,
-        applies=(*_TOOLKIT, on.CONTAINERD),
+        applies=(on.GPU, on.CONTAINERD),
         alert_after=10 * MINUTE,
         severity="critical",
         repair="Add the handler without losing a setting, and restart containerd.",
@@ -45,12 +44,22 @@ ROWS: tuple[Check, ...] = (
         CONTAINERD_RESTART_PENDING,
         "The NVIDIA runtime's config changed after containerd started.",
         containerd.restart_pending,
-        applies=(*_TOOLKIT, on.CONTAINERD),
+        applies=(on.GPU, on.CONTAINERD),
         alert_after=30 * MINUTE,
         severity="warning",
         repair="Restart the service.",
         repairs=(kinds.RESTART_CONTAINERD,),
-        depends_on=(CONTAINERD_RUNTIME_MISSING,),
         edits=(paths.CONTAINERD_CONFIG,),
+    ),
+    row.check(
+        CONTAINERD_DOWN,
+        "The containerd that should run this node's pods is stopped, or does not serve CRI.",
+        containerd.down,
+        applies=(on.GPU, on.CONTAINERD),
+        alert_after=10 * MINUTE,
+        severity="critical",
+        repair="Restart the service, unless it was stopped on purpose or its config is at fault.",
+        repairs=(kinds.RESTART_CONTAINERD,),
+        depends_on=(CONTAINERD_RUNTIME_MISSING, CONTAINERD_TEMPLATE_BARE),
     ),
 )

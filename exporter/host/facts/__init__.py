@@ -67,6 +67,7 @@ class Expected:
     toolkit: str = ""
     gpus: int | None = None
     disabled_checks: tuple[str, ...] = ()
+    runtime_class: str = ""
 
 
 @dataclass(frozen=True)

@@ -102,4 +102,6 @@ def needs_packages(case: Case) -> bool:
 
 
 def _binary_gone(case: Case) -> bool:
-    return case.wants(checks.CONTAINERD_RUNTIME_MISSING) and not known(case.facts.toolkit).runtime
+    if not case.wants(checks.CONTAINERD_RUNTIME_MISSING) or known(case.facts.owners).toolkit:
+        return False
+    return not known(case.facts.toolkit).runtime

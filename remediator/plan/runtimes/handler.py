@@ -3,7 +3,8 @@
 from typing import Any
 
 from exporter.checks import catalogue as checks
-from exporter.host.facts import Containerd, maybe
+from exporter.checks import containerd as judge
+from exporter.host.facts import Containerd, known, maybe
 from exporter.host.toml import table
 from remediator.errors import RefusedError
 from remediator.plan.case import Case
@@ -24,29 +25,41 @@ def is_wanted(case: Case, containerd: Containerd) -> bool:
     return insisted or case.wants(checks.CONTAINERD_RUNTIME_MISSING)
 
 
+def name(case: Case, containerd: Containerd) -> str:
+    return judge.handler_name(case.facts, known(containerd.config))
+
+
 def plugin(version: int) -> str:
     return PLUGINS[min(version, len(PLUGINS)) - 1]
 
 
 def tables(
-    document: dict[str, Any], version: int, binary: str, *, systemd_cgroup: bool | None, needs_runc: bool = False
+    document: dict[str, Any],
+    version: int,
+    binary: str,
+    *,
+    systemd_cgroup: bool | None,
+    needs_runc: bool = False,
+    name: str = "nvidia",
 ) -> dict[Table, dict[str, Any]]:
     """A new handler starts as a copy of runc's. One that is there keeps all that is not wrong with it."""
     home = ("plugins", plugin(version), "containerd", "runtimes")
     runtimes = table(document, *home)
-    own = table(runtimes, "nvidia")
-    model = {} if "nvidia" in runtimes else table(runtimes, "runc")
+    own = table(runtimes, name)
+    model = {} if name in runtimes else table(runtimes, "runc")
     settings, options = _plain(model), _plain(table(model, "options"))
     settings["runtime_type"] = own.get("runtime_type") or _RUNC_V2
-    options = {name: value for name, value in options.items() if name.lower() not in ("binaryname", "systemdcgroup")}
+    options = {key: value for key, value in options.items() if key.lower() not in ("binaryname", "systemdcgroup")}
     options["BinaryName"] = binary
     if systemd_cgroup is not None:
         options["SystemdCgroup"] = systemd_cgroup
     # Before 2.0, naming any runtime drops the built-in runc, and the CRI plugin does not start without it.
     runc: dict[Table, dict[str, Any]] = {}
-    if needs_runc and not runtimes:
+    if needs_runc and "runc" not in runtimes:
         runc[*home, "runc"] = {"runtime_type": _RUNC_V2}
-    return {**runc, (*home, "nvidia"): settings, (*home, "nvidia", "options"): options}
+        if systemd_cgroup:
+            runc[*home, "runc", "options"] = {"SystemdCgroup": True}
+    return {**runc, (*home, name): settings, (*home, name, "options"): options}
 
 
 def edited(path: str, text: str, settings: dict[Table, dict[str, Any]]) -> str:

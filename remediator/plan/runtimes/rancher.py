@@ -13,7 +13,7 @@ from remediator.errors import RefusedError
 from remediator.plan.actions import Remove, Restart, Write, digest
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.runtimes import handler, restart, toml_edit
+from remediator.plan.runtimes import containerd_rules, handler, restart, toml_edit
 
 _PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PATH_LINE = re.compile(r"""\s*PATH=["']?(.*?)["']?\s*""")
@@ -34,13 +34,16 @@ def configure(case: Case) -> Iterator[Step]:
     needs_handler = handler.is_wanted(case, containerd)
     if not needs_handler and not case.wants(*checks.CONTAINERD_FAULTS):
         return
+    containerd_rules.refuse_what_is_not_ours(case)
     if lacks_only_the_program(case, containerd):
         return
     refuse_start(case)
+    containerd_rules.refuse_restart(case, containerd)
     yield from remove_bare_template(case, containerd)
     changes = list(edits(case, containerd)) if needs_handler or is_bare(containerd) else []
     unit = containerd.service.unit
-    yield from restart.with_edits(case, changes, Restart(restart.command(unit), unit, containerd.distribution), "it")
+    action = Restart(restart.command(unit), unit, "k3s" if containerd.distribution == "k3s" else "rke2")
+    yield from restart.with_edits(case, changes, action, "it")
 
 
 def is_bare(containerd: Containerd) -> bool:
@@ -52,7 +55,8 @@ def lacks_only_the_program(case: Case, containerd: Containerd) -> bool:
     """Return whether installing the toolkit is enough: containerd looks for the program at each container's start."""
     config = maybe(containerd.config)
     found = config.handler if config else None
-    if not config or not found or case.wants(checks.CONTAINERD_TEMPLATE_BARE, checks.CONTAINERD_RESTART_PENDING):
+    other_faults = (checks.CONTAINERD_TEMPLATE_BARE, checks.CONTAINERD_RESTART_PENDING, checks.CONTAINERD_DOWN)
+    if not config or not found or case.wants(*other_faults):
         return False
     sound = bool(found.runtime_type) and config.systemd_cgroup in (None, found.systemd_cgroup) and not config.refused
     comes_back = found.binary == handler.RUNTIME and not known(case.facts.toolkit).runtime
@@ -80,8 +84,16 @@ def edits(case: Case, containerd: Containerd) -> Iterator[Step]:
         return
     if _imports_drop_ins(case, containerd):
         yield from _drop_in(case, containerd)
+    elif (name := handler.name(case, containerd)) not in ("nvidia", *_handler_names(containerd)):
+        raise RefusedError(
+            f"{containerd.distribution} calls its handler nvidia, but pods ask for {name}. Give the RuntimeClass the "
+            f"handler nvidia, or add {name} in a template that extends the base."
+        )
     else:
-        detection_failed = case.survey.runtime_was_there and not path_steps and not maybe(containerd.changed)
+        found = known(containerd.config).handler
+        program_went = bool(found and found.binary and not found.binary_exists)  # the next start finds another
+        nothing_new = not path_steps and not maybe(containerd.changed) and not program_went
+        detection_failed = case.survey.runtime_was_there and nothing_new
         yield from _template(case, containerd, detection_failed=detection_failed)
 
 
@@ -103,11 +115,15 @@ def refuse_start(case: Case) -> None:
 def note_unknown_release(case: Case) -> None:
     """Tell the reader if a restart or a reboot could move K3s or RKE2 to another release unnoticed."""
     containerd, state = maybe(case.facts.containerd), case.survey.runtime
-    if containerd is None or containerd.distribution == "containerd":
+    if containerd is None or not containerd.is_rancher:
         return
     note = f"The release that {containerd.service.unit} runs could not be compared with the one that it would start."
     if state.state == "active" and not (state.running and state.installed) and note not in case.notes:
         case.notes.append(note)
+
+
+def _handler_names(containerd: Containerd) -> list[str]:
+    return [found.name for found in known(containerd.config).handlers]
 
 
 def _imports_drop_ins(case: Case, containerd: Containerd) -> bool:
@@ -118,7 +134,9 @@ def _imports_drop_ins(case: Case, containerd: Containerd) -> bool:
 
 def _handler_tables(case: Case, containerd: Containerd) -> dict[toml_edit.Table, dict[str, Any]]:
     config, binary = known(containerd.config), known(case.facts.toolkit).runtime or handler.RUNTIME
-    return handler.tables({}, config.version, binary, systemd_cgroup=config.systemd_cgroup)
+    return handler.tables(
+        {}, config.version, binary, systemd_cgroup=config.systemd_cgroup, name=handler.name(case, containerd)
+    )
 
 
 def _drop_in(case: Case, containerd: Containerd) -> Iterator[Step]:

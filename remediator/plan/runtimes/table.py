@@ -32,7 +32,15 @@ class Runtime:
 
 
 RUNTIMES = (
-    Runtime(("containerd",), checks.CONTAINERD_FAULTS, "containerd", containerd.configure, containerd.prepare),
+    Runtime(
+        ("containerd",),
+        checks.CONTAINERD_FAULTS,
+        "containerd",
+        containerd.configure,
+        containerd.prepare,
+        unit="containerd.service",
+        down=checks.CONTAINERD_DOWN,
+    ),
     Runtime(
         ("k3s", "rke2"),
         checks.CONTAINERD_FAULTS,
@@ -144,7 +152,7 @@ def _present(facts: Facts, options: RepairOptions) -> list[Runtime]:
 
 def _names_present(facts: Facts, options: RepairOptions) -> list[str]:
     found, engines = maybe(facts.containerd), maybe(facts.engines)
-    names: list[str] = [found.distribution] if found else []
+    names: list[str] = [found.distribution] if found and found.distribution in NAMES else []  # not MicroK8s or k0s
     if engines is None:
         return names
     if maybe(engines.crio) and (crio_checks.in_use(facts) or (options.runtime == "crio" and not found)):

@@ -1,0 +1,200 @@
+"""Real containerd and NVIDIA's real toolkit: each fault is named, is repaired, and ends in a pod that has the GPUs.
+
+containerd 1.7 is Debian 13's. Later releases come from containerd-VERSION/bin in the folder that REAL_NVIDIA names.
+"""
+
+import contextlib
+import json
+
+import pytest
+
+from exporter.host import containerd_config, cri, versions
+from exporter.host.root import Root
+from tests.host.test_real_programs import CONFIGS
+from tests.lab import real_toolkit
+from tests.lab.cache import unavailable
+from tests.lab.process import wait_for
+from tests.lab.real_toolkit import DRIVER, IMAGE, REAL
+
+pytestmark = pytest.mark.slow
+
+DOWN, MISSING = "containerd_down", "containerd_runtime_missing"
+CONFIG, DROP_IN = "/etc/containerd/config.toml", "/etc/containerd/conf.d/99-nvidia.toml"
+SOCKET = "/run/containerd/containerd.sock"
+V2, V3 = 'plugins."io.containerd.grpc.v1.cri"', 'plugins."io.containerd.cri.v1.runtime"'
+# The lab has no registry, no AppArmor, no cgroup controller and no right to lower an OOM score.
+_LIMITS = "restrict_oom_score_adj = true\ndisable_apparmor = true\n"
+LAB_V2 = f'version = 2\n[{V2}]\nsandbox_image = "{IMAGE}"\n{_LIMITS}'
+LAB_V3 = f'version = 3\n[plugins."io.containerd.cri.v1.images".pinned_images]\nsandbox = "{IMAGE}"\n[{V3}]\n{_LIMITS}'
+IMPORTS = 'imports = ["/etc/containerd/conf.d/*.toml"]\n'
+SEES = f"sees 2 GPUs and libcuda.so.{DRIVER}."
+# CRI gives every sandbox CPU shares, which need a cgroup controller.
+RUNC_WITHOUT_SHARES = """#!/bin/sh
+[ ! -w config.json ] || sed -i 's/"shares":2//' config.json
+exec /usr/sbin/runc "$@"
+"""
+KUBELET = "[Service]\nExecStart=/bin/sleep infinity\n"
+
+
+def runtime(key, name, binary=""):
+    table = f"{key}.containerd.runtimes.{name}"
+    return f'[{table}]\nruntime_type = "io.containerd.runc.v2"\n[{table}.options]\nBinaryName = "{binary}"\n'
+
+
+NVIDIA_V2 = runtime(V2, "nvidia", "/usr/bin/nvidia-container-runtime")
+
+
+@contextlib.contextmanager
+def node(release):
+    found = sorted(real_toolkit.folder().glob(f"containerd-{release}.*"))
+    if release != "1.7" and not found:
+        unavailable(f"put containerd {release} into containerd-{release}.X/bin in the folder that REAL_NVIDIA names")
+    with real_toolkit.running("containerd") as rig:
+        if release != "1.7":
+            rig.shell(f"ln -s {REAL}/{found[-1].name}/bin/* /usr/local/bin/")
+            override = "[Service]\nExecStart=\nExecStart=/usr/local/bin/containerd\n"
+            rig.put({"/etc/systemd/system/containerd.service.d/local.conf": override})
+        rig.put({"/usr/local/sbin/runc": RUNC_WITHOUT_SHARES})
+        rig.shell("systemctl daemon-reload")
+        yield rig
+
+
+def run_on(rig, files):
+    rig.shell("rm -rf /etc/containerd/*")
+    rig.put(files)
+    return restart(rig)
+
+
+def restart(rig):
+    """Return containerd's answer once it has started, or None if it has exited."""
+    if rig.host.run("sh", "-c", "systemctl reset-failed; systemctl restart containerd", check=False).returncode:
+        rig.shell("systemctl stop containerd")
+        return None
+
+    def settled():
+        status = cri.ask(Root(rig.host.root), SOCKET)
+        return status and status.state != "not_ready" and status
+
+    return wait_for("containerd to answer", settled)
+
+
+def failures(rig, *flags):
+    checks = json.loads(rig.host.run("nvidia-gpu-exporter", "doctor", "--json", *flags, check=False).stdout)["checks"]
+    ours = [check for check in checks if check["name"].startswith("containerd")]
+    return {check["name"]: check["summary"] for check in ours if check["status"] in ("fail", "unknown")}
+
+
+def trial(rig, *flags):
+    said = rig.as_service(
+        "env",
+        f"PATH={rig.shell('echo $PATH').strip()}",
+        "nvidia-gpu-remediator",
+        "verify",
+        f"--container={IMAGE}",
+        *flags,
+    )
+    assert rig.shell("ctr --namespace=k8s.io containers list --quiet; find /run -name 'verify-*'") == ""
+    return said.stdout + said.stderr
+
+
+def repair(rig, *flags):
+    assert "Repaired and verified" in rig.remediator("apply", DOWN, MISSING, "--yes", *flags)
+    assert failures(rig, *flags) == {}
+    assert f"A pod on the nvidia handler {SEES}" in trial(rig, *flags)
+
+
+def test_the_toolkits_own_drop_in_kills_cri_on_1_7():
+    with node("1.7") as rig:
+        run_on(rig, {CONFIG: LAB_V2})
+        rig.shell("nvidia-ctk runtime configure --runtime=containerd")
+        assert "CRI plugin cannot start" in failures(rig)[MISSING]
+        assert restart(rig).state == "no_cri"
+        assert f"default runtime is runc, which {DROP_IN} does not define" in failures(rig)[DOWN]
+        assert "does not serve CRI" in trial(rig)
+        repair(rig)
+
+
+@pytest.mark.parametrize("release", ["2.2", "2.3"])
+def test_a_drop_in_that_is_not_imported_and_a_handler_that_pods_need(release):
+    with node(release) as rig:
+        run_on(rig, {CONFIG: LAB_V3, DROP_IN: "version = 3\n" + NVIDIA_V2.replace(V2, V3)})
+        assert "does not import it" in failures(rig)[MISSING]
+        assert "lacks 2 of the node's 2 GPUs" in trial(rig)
+        repair(rig)
+
+        run_on(rig, {CONFIG: LAB_V3})
+        rig.shell("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
+        assert failures(rig) == {}
+        assert f"A pod with the CDI device nvidia.com/gpu=all {SEES}" in trial(rig)
+        flag = "--expect.runtime-class=nvidia"
+        assert failures(rig, flag) == {MISSING: "containerd has no nvidia handler"}
+        assert 'no runtime for "nvidia" is configured' in trial(rig, flag)
+        repair(rig, flag)
+
+
+def test_a_version_2_drop_in_under_a_version_3_file():
+    with node("2.2") as rig:
+        run_on(rig, {CONFIG: IMPORTS + LAB_V3 + runtime(V3, "runc"), DROP_IN: "version = 2\n" + NVIDIA_V2})
+        assert "belongs to another config version" in failures(rig)[MISSING]
+        repair(rig)
+
+
+@pytest.mark.parametrize("release", ["1.7", "2.3"])
+def test_a_kubelet_without_its_runtime(release):
+    healthy = LAB_V2 + runtime(V2, "runc") + NVIDIA_V2
+    with node(release) as rig:
+        rig.put({"/etc/systemd/system/kubelet.service": KUBELET})
+        rig.shell("systemctl daemon-reload; systemctl start kubelet")
+        assert run_on(rig, {CONFIG: 'disabled_plugins = ["cri"]\n'}).state == "no_cri"
+        assert "disabled_plugins" in failures(rig)[DOWN]
+
+        run_on(rig, {CONFIG: healthy})
+        rig.shell("systemctl stop containerd")
+        assert failures(rig) == {DOWN: "containerd.service is not running"}
+        assert "stopped on purpose" in rig.remediator("apply", DOWN, "--yes", status=1)
+        assert rig.shell("systemctl is-active containerd || true") == "inactive\n"
+
+        rig.put({"/etc/systemd/system/containerd.service.d/once.conf": "[Service]\nRestart=no\n"})
+        rig.shell("systemctl daemon-reload; systemctl start containerd")
+        rig.shell("systemctl kill --kill-whom=main --signal=KILL containerd")
+        assert "nothing listens" in failures(rig)[DOWN]
+        repair(rig)
+
+
+@pytest.mark.parametrize("release", ["1.7", "2.2", "2.3"])
+def test_the_files_predict_the_running_containerds_answer(release):
+    with node(release) as rig:
+        version = versions.numbers(restart(rig).version)[:3]
+        for main, *drop_ins in CONFIGS:
+            files = {f"/etc/containerd/conf.d/{number}.toml": text for number, text in enumerate(drop_ins)}
+            status = run_on(rig, {CONFIG: main, **files})
+            root = Root(rig.host.root)
+            ours = containerd_config.effective(root, CONFIG, version)
+            if "are then dropped" in ours.refused:
+                assert not status.handler("runc").systemd_cgroup, (main, drop_ins)
+            elif ours.refused:
+                assert status is None, (main, drop_ins)
+            elif ours.dead_cri or not ours.cri_enabled:
+                assert status is None or status.state == "no_cri", (main, drop_ins)
+            else:
+                theirs = containerd_config.of_answer(root, status)
+                for field in ("handler", "default_runtime", "systemd_cgroup", "cdi_enabled"):
+                    assert getattr(ours, field) == getattr(theirs, field), (field, main, drop_ins)
+
+
+def test_podman_and_docker_are_tried_through_their_command_lines():
+    with real_toolkit.running("podman") as rig:
+        command = (
+            "env",
+            f"PATH={rig.shell('echo $PATH').strip()}",
+            "nvidia-gpu-remediator",
+            "verify",
+            f"--container={IMAGE}",
+        )
+        assert "unresolvable CDI devices" in rig.as_service(*command).stdout
+        rig.shell("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
+        assert SEES in rig.as_service(*command).stdout
+        assert rig.as_service("podman", "ps", "--all", "--quiet").stdout == ""
+    with real_toolkit.running("docker", toolkit=False) as rig:
+        assert "could not select device driver" in rig.as_service(*command).stdout
+        assert rig.shell("docker ps --all --quiet") == ""
