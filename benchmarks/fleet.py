@@ -1,7 +1,8 @@
 """An alert on every node of a fleet at once, against a real API server, and how soon an idle node's repair begins.
 
-Each node needs a GPU reset, so each is admitted, cordoned, paused and given back. Its agent is simulated, and answers
-at once. The time to the first step is taken with the real agent and engine, on a fixture node.
+Each node needs a GPU reset, so each is admitted, cordoned, paused and given back. The storm measures the controller
+alone: in place of 2,000 agents, `_report` writes a fixed, successful answer for each phase. The time to the first step
+is taken with the real agent and engine, on a fixture node.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ from tests.repair.simulated import Simulated
 _SMALL, _LARGE = 200, 2000
 _BUDGET_PERCENT = 5
 _IDLE = 62  # seconds; the controller looks at every node once in 60
-_PATIENCE = 1800
+_TIMEOUT = 1800
 _CHECK = "gpu_needs_reset"
 _STEPS = ("Stop the GPUs' clients", "Reset GPU 0000:3b:00.0", "Start them again", "Wait until every GPU answers")
 _FINDING = Finding(_CHECK, "Xid 119 on 0000:3b:00: the GPU's firmware does not answer", ("NVRM: Xid " + "x" * 200,))
@@ -185,7 +186,7 @@ async def _repair_all(bed: Bed, controller: Controller, nodes: list[str]) -> tup
 
     headers, reported = {"Authorization": f"Bearer {controller.token}"}, {}
     async with (
-        asyncio.timeout(_PATIENCE),
+        asyncio.timeout(_TIMEOUT),
         api.connect(bed.cluster.kubeconfig) as server,
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session,
         asyncio.TaskGroup() as group,

@@ -1,6 +1,17 @@
-"""The agent: it diagnoses its own node when asked, and runs what the controller has admitted. It listens on no port.
+"""The agent diagnoses its own node when asked, and runs what the controller has admitted. It listens on no port.
 
-Its memory is the engine's journal on the host. A run that has begun needs neither this process nor the API server.
+Three tasks share one event loop, and call the engine in threads because it blocks:
+
+- The informer follows this node's GpuRepairs, and sets `_news` when one changes.
+- `_serve` compares the current GpuRepair with the journal, and does the one thing that is due: diagnose, open a run,
+  ask it to stop, or report how far it is. It never waits for a repair, so it can cancel one.
+- `_carry_on` advances the open run. It needs neither the API server nor `_serve`, so a repair that has begun goes on
+  through an outage, a restart of the agent and its own reboot.
+
+The agent remembers nothing that matters outside the engine's journal on the host. Two rules keep it in step with the
+controller. First, it writes `starting` before it acts, and that write fails if the GpuRepair has changed. So either the
+controller sees that a run may exist and keeps the node, or the agent learns that the order was withdrawn. Second, each
+run is labelled with the GpuRepair's UID and round, and the engine runs a label only once. So no restart repeats a run.
 """
 
 import asyncio
@@ -42,7 +53,7 @@ _IDLE_PAUSE = 30
 
 @dataclass(frozen=True)
 class Waits:
-    """In seconds."""
+    """How long the agent waits, in seconds."""
 
     diagnosis: float  # between looks at a fault whose repair is waiting
     holders: float  # for paused GPU clients to end
@@ -62,12 +73,12 @@ class Agent:
         await asyncio.gather(self._repairs.follow(_WATCH_SECONDS, _LONGEST_PAUSE), self._carry_on(), self._serve())
 
     def _changed(self, old: Repair | None, new: Repair | None) -> None:
-        if old and old.deleting and new is None and _owes_release(old):
+        if old and old.deleting and new is None and _needs_ack(old):
             self._deleted_while_held = True
         self._news.set()
 
     async def _carry_on(self) -> None:
-        """Takes our open run to its end, whether this process began it, or the one before the reboot."""
+        """Take our open run to its end, whether this process began it or the one before the reboot did."""
         while True:
             self._run_begun.clear()
             try:
@@ -87,11 +98,10 @@ class Agent:
             await asyncio.sleep(_PAUSE)
 
     async def _wait_to_go_down(self, run: journal.Run) -> None:
-        """Advanced now, a run that was cancelled a moment too late would end, and free the node as it goes down."""
+        """Wait for the reboot. Advancing now could end a cancelled run, and so free a node that is going down."""
         await asyncio.sleep(1)
-        while (
-            system.boot_id(self._engine.machine.root) == run.boot_id and time.time() < run.updated + StepTimeouts.reboot
-        ):
+        deadline = run.updated + StepTimeouts.reboot
+        while system.boot_id(self._engine.machine.root) == run.boot_id and time.time() < deadline:
             await asyncio.sleep(1)
 
     async def _serve(self) -> None:
@@ -106,9 +116,10 @@ class Agent:
             except Exception:
                 _log.exception("cannot answer the controller")
                 await asyncio.sleep(_PAUSE)
-            idle = not any(repair.is_open or _owes_release(repair) for repair in self._repairs.items.values())
+            idle = not any(repair.is_open or _needs_ack(repair) for repair in self._repairs.items.values())
+            pause = _IDLE_PAUSE if idle and self._repairs.connected else 1
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), _IDLE_PAUSE if idle and self._repairs.connected else 1)
+                await asyncio.wait_for(self._news.wait(), pause)
 
     async def _answer(self) -> None:
         repairs = [repair for repair in self._repairs.items.values() if repair.node == self._node]
@@ -117,19 +128,18 @@ class Agent:
             await asyncio.to_thread(self._engine.ack)
             self._deleted_while_held = False
         for repair in repairs:
-            if repair.status.released and _owes_release(repair):
+            if repair.status.released and _needs_ack(repair):
                 await asyncio.to_thread(self._engine.ack)
                 await self._publish(repair, replace(repair.agent, acknowledged=True))
 
         current = Case(self._node, None, repairs).current
         running = self._open_run()
-        unwanted = running and (current is None or current.status.cancelling or _label(current) != running.label)
-        if running and unwanted and running.state != "rebooting":  # A node on its way down must keep its place.
+        if running and _should_cancel(running, current):
             await asyncio.to_thread(self._engine.cancel)
         if current is None:
             return
         if current.report.run and current.report.run.state not in ("starting", "running", "rebooting"):
-            return
+            return  # Its end has been reported.
         if record := next((run for run in self._engine.runs() if run.label == _label(current)), None):
             await self._publish(current, replace(current.report, run=reports.run(record)))
         elif current.status.phase == Phase.REPAIRING:
@@ -138,7 +148,7 @@ class Agent:
             await self._diagnose(current)
 
     async def _diagnose(self, repair: Repair) -> None:
-        """Again after admission, and now and then meanwhile, so that nobody is evicted for a fault that has gone."""
+        """Report a plan. It is made again after admission and at intervals, since the fault may have gone."""
         admitted, report = repair.status.phase == Phase.DRAINING, repair.report
         checks = repair.attempt.checks if admitted else repair.spec.checks
         answered = report.plan and report.plan.checks == checks and report.confirmed == admitted
@@ -149,7 +159,7 @@ class Agent:
         await self._publish(repair, AgentStatus(repair.status.round, plan, confirmed=admitted))
 
     def _plan(self, checks: tuple[str, ...]) -> PlanStatus:
-        if not checks:  # To the engine, that would mean all of them.
+        if not checks:  # The engine would take an empty list to mean every check.
             return PlanStatus(refused="The GpuRepair names no check.")
         try:
             if any(run.is_open for run in self._engine.runs()):
@@ -180,7 +190,7 @@ class Agent:
         await self._publish(repair, replace(report, run=run))
 
     async def _holders_may_yet_leave(self, repair: Repair) -> bool:
-        """Once the time is up the engine meets them itself, names them, and plans a reboot next."""
+        """Return whether to go on waiting for processes to close the GPUs. After that, the engine names them."""
         if _NEED_THE_GPUS_FREE.isdisjoint(repair.attempt.repairs) or repair.attempt.disruption == "reboot":
             return False
         if self._waiting_for_holders[0] != _label(repair):
@@ -213,12 +223,18 @@ class Agent:
 
 
 def _label(repair: Repair) -> str:
-    """The engine runs each label once, which is what keeps a restart from repeating a reboot."""
+    """Return the journal's label for the repair's current round. The engine runs each label once."""
     return f"{_OUR_RUNS}{repair.uid}/{repair.status.round}"
 
 
-def _owes_release(repair: Repair) -> bool:
-    """The node keeps a record of its own of a quarantine, and of its one reboot."""
+def _should_cancel(run: journal.Run, current: Repair | None) -> bool:
+    if run.state == "rebooting":  # A node on its way down must keep its place in the budget.
+        return False
+    return current is None or current.status.cancelling or _label(current) != run.label
+
+
+def _needs_ack(repair: Repair) -> bool:
+    """Return whether the node must be told of a release, to forget its quarantine or its failed repairs."""
     status = repair.status
     ours = status.reason in (QUARANTINED, REPAIR_FAILED) and (status.held or status.released)
     return ours and not repair.agent.acknowledged

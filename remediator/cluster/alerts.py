@@ -40,7 +40,7 @@ class Notification:
 
 
 def parse(body: bytes) -> Notification:
-    """Raises ValueError, whose message quotes nothing of the body."""
+    """Read a notification. Raises ValueError, whose message quotes nothing of the body."""
     try:
         payload = json.loads(body)
     except (ValueError, RecursionError):
@@ -62,7 +62,7 @@ def parse(body: bytes) -> Notification:
 
 
 def _hint(alert: object) -> Hint | str:
-    """Each alert's own status counts, since a firing group may hold resolved ones. "Resolved" proves nothing."""
+    """Return an alert's hint, or the cause for dropping it. A firing group may hold resolved alerts."""
     if not isinstance(alert, dict) or alert.get("status") not in ("firing", "resolved"):
         return "malformed"
     labels = alert.get("labels")
@@ -75,4 +75,5 @@ def _hint(alert: object) -> Hint | str:
     if not checks:
         return "no_repair"
     digest = hashlib.sha256(json.dumps([labels, str(alert.get("startsAt"))], sort_keys=True).encode()).hexdigest()
-    return Hint(labels.get("node", ""), checks, f"{name if _PLAIN_NAME.fullmatch(name) else 'alert'}/{digest[:12]}")
+    safe_name = name if _PLAIN_NAME.fullmatch(name) else "alert"
+    return Hint(labels.get("node", ""), checks, f"{safe_name}/{digest[:12]}")

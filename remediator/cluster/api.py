@@ -67,7 +67,7 @@ class Api:
             raise
 
     async def patch(self, path: str, version: int, body: Json) -> Json:
-        """A merge patch that fails with 409 unless the object is still at `version`."""
+        """Apply a merge patch, which fails with 409 unless the object is still at `version`."""
         metadata = body.get("metadata", {}) | {"resourceVersion": str(version)}
         return await self.call("PATCH", path, body | {"metadata": metadata}, kind=MERGE)
 
@@ -84,7 +84,7 @@ class Api:
 
     @contextlib.asynccontextmanager
     async def watch(self, path: str, query: Mapping[str, str], seconds: int) -> AsyncIterator[AsyncIterator[Json]]:
-        """The server ends it after `seconds`. If it does not, the connection has died without a word."""
+        """Watch for `seconds`. If the server does not end the watch then, the connection is taken for dead."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         timeout = aiohttp.ClientTimeout(total=seconds + 15, sock_connect=5)
         async with self._response("GET", path, None, "", query, timeout) as response:
@@ -120,7 +120,7 @@ class Api:
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
-    """With the pod's service account unless a file is named, and never with what ~/.kube holds. Raises ApiError."""
+    """Connect with the named kubeconfig or the pod's service account, never with ~/.kube. Raises ApiError."""
     configuration = client.Configuration()
     # A proxy in the environment is there for package downloads. Looking for one also costs two threads a request.
     configuration.client_session_kwargs = {"trust_env": False}

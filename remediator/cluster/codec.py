@@ -18,19 +18,19 @@ class Stored:
 
 
 def load(kind: type[T], data: object) -> T:
-    """Raises ValueError."""
+    """Make a dataclass of JSON data. Raises ValueError if the data does not fit."""
     value: T = _adapter(kind).validate_python(data)  # type: ignore[arg-type]
     return value
 
 
 def dump(value: Stored) -> Json:
-    """An empty field becomes null, which the API server drops and a merge patch deletes."""
+    """Return a dataclass as JSON. An empty field becomes null, which a merge patch deletes."""
     data: Json = _nulled(_adapter(type(value)).dump_python(value, mode="json", by_alias=True))  # type: ignore[arg-type]
     return data
 
 
 def dump_text(value: Stored) -> str:
-    """For an annotation or a ConfigMap."""
+    """Return a dataclass as JSON text, for an annotation or a ConfigMap."""
     return _adapter(type(value)).dump_json(value, by_alias=True).decode()  # type: ignore[arg-type]
 
 

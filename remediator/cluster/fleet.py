@@ -39,17 +39,19 @@ class Ledger(Stored):
 class Fleet:
     version: int
     ledger: Ledger = field(default_factory=Ledger)
-    paused: str = ""  # why
+    paused: str = ""  # the reason for the pause, or empty if there is none
 
 
 def parse(item: Json) -> Fleet:
-    """Raises ValueError."""
+    """Read the fleet's ConfigMap. Raises ValueError if the ledger is damaged or of another version."""
     stored = json.loads((item.get("data") or {}).get(_KEY, "{}"))
     ledger = codec.load(Ledger, stored)
     if ledger.version != _VERSION:
         raise ValueError(f"the ledger has version {ledger.version}, and this controller knows only {_VERSION}")
     reason = (item["metadata"].get("annotations") or {}).get(names.PAUSED)
-    paused = ((reason or "").strip()[:200] or "no reason given") if switched_on(reason) else ""
+    paused = ""
+    if reason is not None and switched_on(reason):
+        paused = reason.strip()[:200] or "no reason given"
     return Fleet(int(item["metadata"]["resourceVersion"]), ledger, paused)
 
 

@@ -39,6 +39,7 @@ DRY_RUN = "DryRun"
 NODE_LOST = "NodeLost"
 QUARANTINED = "Quarantined"
 REPAIR_FAILED = "RepairFailed"
+RETRY = "Retry"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ class StepStatus(Stored):
 
 @dataclass(frozen=True, slots=True)
 class RunStatus(Stored):
-    """`declined` means that nothing was done, since the plan had changed."""
+    """How far the agent's run is. `declined` means that nothing was done, since the plan had changed."""
 
     state: Literal["starting", "running", "rebooting", "succeeded", "failed", "cancelled", "declined"] = "starting"
     message: str = ""
@@ -79,7 +80,7 @@ class RunStatus(Stored):
 
 @dataclass(frozen=True, slots=True)
 class AgentStatus(Stored):
-    """`status.agent`. It counts only in the round that it names."""
+    """What the agent reports in `status.agent`. It counts only in the round that it names."""
 
     round: int = 0
     plan: PlanStatus | None = None
@@ -118,7 +119,7 @@ class Attempt(Stored):
 
     @property
     def token(self) -> str:
-        """What an approval must say."""
+        """Return the value that an approval must have."""
         return "quarantine" if self.quarantine else self.plan_hash
 
 
@@ -172,7 +173,7 @@ class Repair:
 
     @property
     def is_ending(self) -> bool:
-        """A person has asked for its end."""
+        """Return whether a person has asked for the repair to end."""
         return self.cancel or self.release or self.deleting
 
     @property
@@ -181,23 +182,23 @@ class Repair:
 
     @property
     def report(self) -> AgentStatus:
-        """What the agent has said in this round."""
+        """Return what the agent has reported in the current round."""
         return self.agent if self.agent.round == self.status.round else _SILENCE
 
     @property
     def attempt(self) -> Attempt:
-        """The latest. There is one in every working phase."""
+        """Return the latest attempt. There is one in every working phase."""
         return self.status.attempts[-1]
 
     @property
     def is_confirmed(self) -> bool:
-        """Whether the agent has looked again since the admission, and made the same plan."""
+        """Return whether the agent has looked again since the admission, and made the same plan."""
         plan = self.report.plan
         return self.report.confirmed and plan is not None and bool(plan.steps) and plan.hash == self.attempt.plan_hash
 
     @property
     def occupies(self) -> bool:
-        """Whether it counts against the budget. A node that is merely broken does not; one that is gone does."""
+        """Return whether the node counts against the budget. A lost node does; one known to be broken does not."""
         return self.status.held and (self.is_open or self.status.reason == NODE_LOST)
 
 
@@ -205,7 +206,7 @@ _SILENCE = AgentStatus()
 
 
 def parse(item: Json) -> Repair:
-    """Raises ValueError."""
+    """Read a GpuRepair. Raises ValueError if a field has the wrong form."""
     metadata, status = item["metadata"], item.get("status") or {}
     annotations = metadata.get("annotations") or {}
     return Repair(
@@ -230,7 +231,7 @@ def switched_on(value: str | None) -> bool:
 
 
 def node_label(node: str) -> str:
-    """A node's name, shortened where it is too long for a label's value."""
+    """Return a node's name, shortened if it is too long for a label's value."""
     if len(node) <= _LONGEST_LABEL:
         return node
     return f"{node[:50].rstrip('.-')}-{hashlib.sha256(node.encode()).hexdigest()[:12]}"

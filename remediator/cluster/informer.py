@@ -1,4 +1,13 @@
-"""A local copy of some objects, kept current by list and watch. It holds what `parse` makes of each, and no more."""
+"""An informer keeps a local copy of some objects by list and watch. It stores only what `parse` makes of each.
+
+News reaches the copy in two ways that can overtake each other. The watch brings every change in order, and `_position`
+is the resourceVersion that it has reached. `put` brings the answer to one of our own requests, which may be ahead of
+the watch or behind it. So an object is only replaced by a newer version, and `put` ignores anything that the watch has
+passed, since that could bring a deleted object back. This compares resourceVersions as numbers.
+
+A watch that ends is resumed from `_position`. If the server no longer has that version, or has not reached it, the
+objects are listed again. While `connected` is false the copy may be of any age, and nothing should be decided on it.
+"""
 
 import asyncio
 import logging
@@ -25,7 +34,7 @@ T = TypeVar("T", bound=Versioned)
 
 
 class Informer(Generic[T]):
-    """`changed(old, new)` is called whenever an object comes, goes or differs."""
+    """A copy of the objects under `path`. It calls `changed(old, new)` whenever one comes, goes or differs."""
 
     def __init__(
         self,
@@ -60,14 +69,15 @@ class Informer(Generic[T]):
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
     def put(self, item: Json) -> None:
-        """Takes in the answer to a request, so that the next decision need not wait for the watch."""
+        """Take in the answer to a request, so that the next decision need not wait for the watch."""
         if int(item["metadata"]["resourceVersion"]) > self._position:
             self._update(item["metadata"][self._key], self._parse(item))
 
     async def refresh(self, name: str) -> None:
+        """Ask the API server about one object, and update the copy."""
         before = self.items.get(name)
         if item := await self._api.find(f"{self._path}/{name}"):
-            self._parse(item)  # One that cannot be read must not pass for one that is gone.
+            self._parse(item)  # This raises if the object is unreadable, so that it is not taken for absent.
             self.put(item)
         elif before and self.items.get(name) is before:
             self._set(name, None)
@@ -86,9 +96,8 @@ class Informer(Generic[T]):
             self._set(name, found.get(name))
 
     async def _watch(self, seconds: int) -> None:
-        async with self._api.watch(
-            self._path, self._query | {"resourceVersion": str(self._position)}, seconds
-        ) as events:
+        query = self._query | {"resourceVersion": str(self._position)}
+        async with self._api.watch(self._path, query, seconds) as events:
             self.connected = True
             async for event in events:
                 item = event["object"]

@@ -1,4 +1,16 @@
-"""The webhook. It answers 2xx only once every incident is stored, and 5xx when trying again would help."""
+"""The webhook turns Alertmanager's notifications into GpuRepairs.
+
+It answers 200 only once every incident in a call is stored, and 503 when trying again would help. Alertmanager's
+retries are therefore the only queue, and a controller that dies loses nothing.
+
+Each node's alerts are stored by a task that outlives the call. The call waits two seconds for its tasks and then
+answers 503. A retry finds the same task in `_storing`, or finds the incident stored. If the work ended with the call, a
+storm of alerts would be cut short on every try and never finish. Only a few tasks write at once.
+
+Calls and replicas do not lock each other out. They choose the same name for a node's next GpuRepair, so the API server
+lets only one create it, and they add to an open one only at the version that they read. The loser reads the object
+again and decides anew.
+"""
 
 import asyncio
 import hmac
@@ -28,7 +40,7 @@ OUTCOMES = (
 
 _LARGEST_BODY = 16 << 20  # some 15,000 alerts
 _SHORTEST_TOKEN = 16
-_PATIENCE = 2  # seconds
+_ANSWER_SECONDS = 2
 _WRITERS = 8
 _CROWD = 200  # With more incidents than this ahead of it, a call would wait in vain.
 _LONGEST_BACKLOG = 20_000
@@ -36,7 +48,7 @@ _TRIES = 8
 
 
 def read_token(path: Path) -> bytes:
-    """Raises ConfigError."""
+    """Return the webhook's token. Raises ConfigError if the file does not hold a usable one."""
     token = read_text(path).strip()
     if len(token) < _SHORTEST_TOKEN or not token.isprintable():
         raise ConfigError(f"{path} must hold the webhook's token: one line of at least {_SHORTEST_TOKEN} characters")
@@ -63,18 +75,17 @@ class Intake:
         return len(self._storing) > _CROWD
 
     async def _answer(self, request: web.BaseRequest) -> tuple[int, str]:
-        deadline = clock.monotonic() + _PATIENCE
+        deadline = clock.monotonic() + _ANSWER_SECONDS
         if request.path != PATH:
             return 404, f"Notifications go to {PATH}."
         if request.method != "POST":
             return 405, "Notifications are POSTed."
         try:
-            token = read_token(self._token_file)  # each time, so that a new Secret needs no restart
+            token = read_token(self._token_file)  # It is read for each call, so that a new Secret needs no restart.
         except ConfigError as error:
             _log.error(str(error))
             return 503, "The controller cannot read its token."
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(errors="replace"), token):
+        if not _has_token(request, token):
             return 401, "Expected the webhook's bearer token."
         try:
             async with asyncio.timeout_at(deadline):
@@ -89,7 +100,7 @@ class Intake:
         return await self._store_all(notification, deadline)
 
     async def _store_all(self, notification: alerts.Notification, deadline: float) -> tuple[int, str]:
-        """Storing outlives the call, so a retry finds it done. Cut short each time, it would starve in a storm."""
+        """Start storing each node's alerts, and wait for that until the deadline."""
         if notification.hints and not self._state.connected:
             return 503, "The API server cannot be reached. Nothing was stored."
         by_node = defaultdict(list)
@@ -153,8 +164,13 @@ class Intake:
         raise ApiError(409, "its GpuRepair keeps changing")
 
 
+def _has_token(request: web.BaseRequest, token: bytes) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(errors="replace"), token)
+
+
 async def _body(request: web.BaseRequest) -> bytes | None:
-    """None if it is too large."""
+    """Read the request's body, or return None if it is too large."""
     if (request.content_length or 0) > _LARGEST_BODY:
         return None
     body = bytearray()

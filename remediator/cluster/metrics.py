@@ -67,7 +67,9 @@ def _latest(controller: Controller, node: str) -> Repair | None:
     if case.current or not case.repairs:
         return case.current
     last = case.repairs[-1]
-    return last if not last.status.released and clock.now() < last.since + _SHOWN_AFTER_THE_END else None
+    if last.status.released or clock.now() >= last.since + _SHOWN_AFTER_THE_END:
+        return None
+    return last
 
 
 def _labels(repair: Repair) -> dict[str, str]:

@@ -98,6 +98,8 @@ def parse_node(item: Json) -> Node:
     operator = {key: value for key, value in labels.items() if key.startswith(OPERATOR_LABEL_PREFIX)}
     upgrade = labels.get(_UPGRADE_LABEL, "")
     paused = [value for value in operator.values() if value.startswith("paused-") and value != OUR_PAUSE]
+    if upgrade in ("", "upgrade-done"):
+        upgrade = min(paused, default="")
     ticket = annotations.get(names.TICKET, "")
     return Node(
         name=metadata["name"],
@@ -115,7 +117,7 @@ def parse_node(item: Json) -> Node:
         gpu_capacity=_gpus(capacity),
         gpu_allocatable=_gpus(status.get("allocatable") or {}),
         opted_out=not switched_on(labels.get(names.REMEDIATE_LABEL, "true")),
-        upgrade=min(paused, default="") if upgrade in ("", "upgrade-done") else upgrade,
+        upgrade=upgrade,
         kured=_KURED_REBOOTING in annotations,
         operator_labels=operator,
         annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if key in annotations),
@@ -151,7 +153,7 @@ def parse_pod(item: Json) -> Pod:
 
 
 def parse_kured(item: Json) -> KuredLock:
-    """kured keeps its lock on its own DaemonSet: one holder, or a list of them. One that cannot be read is held."""
+    """Read kured's lock from its DaemonSet. It has one holder or a list, and counts as held if it is unreadable."""
     version = int(item["metadata"]["resourceVersion"])
     text = (item["metadata"].get("annotations") or {}).get(_KURED_LOCK)
     if not text:
@@ -165,7 +167,7 @@ def parse_kured(item: Json) -> KuredLock:
 
 
 def _is_gpu_plugin(name: str, containers: list[Json], volumes: Sequence[Json]) -> bool:
-    """It has many names and labels, but it must reach the kubelet's socket. NVIDIA's network plugins do too."""
+    """Recognise the GPU device plugin by its use of the kubelet's socket, leaving out NVIDIA's network plugins."""
     paths = (volume.get("hostPath", {}).get("path", "").rstrip("/") for volume in volumes)
     words = " ".join([name, *(container.get("image", "") for container in containers)])
     ours = "nvidia" in words and not any(network in words for network in ("rdma", "sriov", "mellanox"))
@@ -179,7 +181,7 @@ def _expiry(holder: Json) -> datetime | None:
 
 
 def _hold(text: str) -> Hold:
-    """One that has been edited past reading claims nothing, so the cordon stays for a person to lift."""
+    """Read the hold annotation. An unreadable one claims nothing, so the cordon stays for a person to lift."""
     try:
         return codec.load(Hold, json.loads(text))
     except ValueError:
@@ -191,5 +193,5 @@ def _is_gpu(resource: str) -> bool:
 
 
 def _gpus(resources: Mapping[str, str]) -> int:
-    """Whole numbers only: where a count is written as `1k`, it is at least one."""
+    """Count the GPUs among some resources. A count that is not a plain number, such as `1k`, is taken as one."""
     return sum(int(count) if count.isdecimal() else 1 for name, count in resources.items() if _is_gpu(name))

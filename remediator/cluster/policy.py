@@ -63,7 +63,7 @@ class Policy:
     retention: timedelta = timedelta(days=7)
 
     def mode(self, repairs: Iterable[str]) -> Mode:
-        """The strictest among them. A repair that only a newer agent knows needs approval."""
+        """Return the strictest mode of these repairs. One that only a newer agent knows needs approval."""
         modes: list[Mode] = [self.repairs.get(name, "approve") for name in repairs] or ["approve"]
         strictest = max(modes, key=_MODES.index)
         return "auto" if self.automatic and strictest == "approve" else strictest
@@ -76,7 +76,7 @@ class Policy:
 
 
 def load(path: Path) -> Policy:
-    """Raises ConfigError."""
+    """Read the policy file. Raises ConfigError, which names the wrong key."""
     data = load_yaml(path)
     file, default = Section(str(path), data, _KEYS), Policy()
     if file.get("version", 0) != 1:
@@ -89,7 +89,7 @@ def load(path: Path) -> Policy:
     return Policy(
         dry_run=file.get("dryRun", False),
         automatic=file.get("automatic", False),
-        repairs=_modes(file),
+        repairs=_modes(file, str(path)),
         max_disrupted=max_disrupted,
         percentage=percentage,
         max_in_place=_count(file, "maxInPlace", default.max_in_place),
@@ -110,10 +110,10 @@ def load(path: Path) -> Policy:
     )
 
 
-def _modes(file: Section) -> dict[str, Mode]:
+def _modes(file: Section, path: str) -> dict[str, Mode]:
     given: dict[object, object] = file.get("repairs", {})
     spelled = {name: "off" if mode is False else mode for name, mode in given.items()}  # YAML reads `off` as false
-    section = Section(str(file.error("repairs", "")).removesuffix(": "), spelled, REPAIRS)
+    section = Section(f"{path}: repairs", spelled, REPAIRS)
     return {name: cast(Mode, section.choice(name, _MODES, mode)) for name, mode in _DEFAULT_MODES.items()}
 
 

@@ -1,9 +1,9 @@
-"""The controller's view of the cluster: four mirrors, indexed by node."""
+"""The controller's view of the cluster, which four informers keep and which is indexed by node."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from remediator.cluster import fleet, gpurepair, names, nodes
 from remediator.cluster.api import NODES, Api, repairs_path
@@ -18,8 +18,16 @@ _WATCH_SECONDS = 60
 _LONGEST_PAUSE = 3
 
 
+class _Doubt(NamedTuple):
+    """An object that may be gone, or may only be missing from our copy."""
+
+    is_node: bool  # otherwise it is a GpuRepair
+    name: str
+    repair_uid: str  # the repair for which it matters
+
+
 class State:
-    """`touched(node)` is called for each node that may need a new decision."""
+    """The watched objects. It calls `touched(node)` for each node that may need a new decision."""
 
     def __init__(self, api: Api, namespace: str, kured: str, touched: Callable[[str], None]) -> None:
         self.namespace = namespace
@@ -32,17 +40,19 @@ class State:
         )
         self.queued: dict[str, Repair] = {}
         self.queue_changed = asyncio.Event()
-        self._mirrors: list[Informer[Any]] = [self.nodes, self.repairs, self.fleets, *([self.kured] if kured else [])]
+        self._informers: list[Informer[Any]] = [self.nodes, self.repairs, self.fleets]
+        if kured:
+            self._informers.append(self.kured)
         self._by_node: dict[str, dict[str, Repair]] = defaultdict(dict)
         self._touched = touched
         self._census, self._census_is_old = Census(), True
 
     async def follow(self) -> None:
-        await asyncio.gather(*(mirror.follow(_WATCH_SECONDS, _LONGEST_PAUSE) for mirror in self._mirrors))
+        await asyncio.gather(*(informer.follow(_WATCH_SECONDS, _LONGEST_PAUSE) for informer in self._informers))
 
     @property
     def connected(self) -> bool:
-        return all(mirror.connected for mirror in self._mirrors)
+        return all(informer.connected for informer in self._informers)
 
     @property
     def fleet(self) -> Fleet | None:
@@ -57,12 +67,12 @@ class State:
         return self._census
 
     def take_census(self) -> None:
-        """Not at every change, since it visits every node."""
+        """Count the nodes again if one has changed. This visits every node, so it is not done at each change."""
         if self._census_is_old:
             self._census, self._census_is_old = Census.of(self.nodes.items.values()), False
 
     def involved(self) -> set[str]:
-        """The nodes about which there may be anything to decide."""
+        """Return the nodes about which there may be anything to decide."""
         marked = (node.name for node in self.nodes.items.values() if node.hold or node.condition)
         return {*self._by_node, *marked, *(slot.node for slot in self.slots)}
 
@@ -71,16 +81,22 @@ class State:
         return Case(name, self.nodes.items.get(name), repairs)
 
     async def confirm_absences(self, node_names: Callable[[], Iterable[str]]) -> None:
-        """One mirror may lag behind another. Returns, with no wait after its last look, once what is absent is gone."""
-        asked: set[tuple[bool, str, str]] = set()
+        """Ask the API server about each object that another one names and that our copy lacks.
+
+        One informer may lag behind another, so a missing object may only be late. This does not wait after its last
+        check, so the caller can decide on the copy at once.
+        """
+        asked: set[_Doubt] = set()
         while doubts := self._doubts(set(node_names())) - asked:
-            await asyncio.gather(
-                *((self.nodes if node else self.repairs).refresh(name) for node, name, _ in sorted(doubts))
-            )
+            await asyncio.gather(*map(self._resolve, sorted(doubts)))
             asked |= doubts
 
-    def _doubts(self, node_names: set[str]) -> set[tuple[bool, str, str]]:
-        """(whether it is a node, its name, the UID of the repair concerned)"""
+    async def _resolve(self, doubt: _Doubt) -> None:
+        informer = self.nodes if doubt.is_node else self.repairs
+        await informer.refresh(doubt.name)
+
+    def _doubts(self, node_names: set[str]) -> set[_Doubt]:
+        """Return the objects that these nodes' slots, holds and repairs name, and that our copy lacks."""
         doubts = set()
         claims = [(slot.node, slot.repair, slot.uid) for slot in self.slots if slot.node in node_names]
         for name in node_names:
@@ -89,14 +105,15 @@ class State:
                 claims.append((name, node.hold.repair, node.hold.uid))
             for repair in self._by_node.get(name, {}).values():
                 replaced = node and repair.status.held and repair.status.node_uid != node.uid
-                if replaced or (node is None and (repair.is_open or repair.status.held)):
-                    doubts.add((True, name, repair.uid))
+                missing = node is None and (repair.is_open or repair.status.held)
+                if replaced or missing:
+                    doubts.add(_Doubt(True, name, repair.uid))
         for name, repair_name, uid in claims:
             known = self.repairs.items.get(repair_name)
             if known is None or known.uid != uid:
-                doubts.add((False, repair_name, uid))
+                doubts.add(_Doubt(False, repair_name, uid))
             if name not in self.nodes.items:
-                doubts.add((True, name, uid))
+                doubts.add(_Doubt(True, name, uid))
         return doubts
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -119,7 +136,7 @@ class State:
             if new.status.phase == Phase.QUEUED:
                 self.queued[new.name] = new
             self._touched(new.node)
-        if not (old and new and old.status == new.status) or new.status.phase == Phase.QUEUED:
+        if old is None or new is None or old.status != new.status or new.status.phase == Phase.QUEUED:
             self.queue_changed.set()
 
     def _fleet_changed(self, old: Fleet | None, new: Fleet | None) -> None:

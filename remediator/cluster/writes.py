@@ -42,7 +42,7 @@ class Writer:
         return self._refusals.get(pod.uid, (0, ""))[1]
 
     async def apply(self, action: NodeAction) -> None:
-        """Raises ApiError: 409 if the decision rested on an old view."""
+        """Make the write that a decision asks for. Raises ApiError, with 409 if the decision rested on an old view."""
         match action:
             case SetStatus(repair, status):
                 await self._patch_repair(repair, {"status": codec.dump(status)}, "/status")
@@ -95,7 +95,7 @@ class Writer:
             _log.info("cordoned" if action.unschedulable else "uncordoned", extra={"node": node.name})
 
     async def _set_condition(self, action: SetCondition) -> None:
-        """Strategic, because a plain merge would replace the kubelet's conditions."""
+        """Set our condition on a Node. The patch is strategic, since a plain merge would replace the kubelet's."""
         before, wanted = action.node.condition, action.condition
         condition = {"type": names.CONDITION, "status": str(wanted.holds), "reason": wanted.reason}
         condition |= {"message": wanted.message, "lastHeartbeatTime": _stamp()}
@@ -119,7 +119,9 @@ class Writer:
 
     async def _announce(self, repair: Repair, status: Status) -> None:
         before = repair.status
-        message = " ".join(filter(None, [status.reason and f"{status.reason}:", status.message]))
+        message = status.message
+        if status.reason:
+            message = f"{status.reason}: {message}" if message else f"{status.reason}:"
         if status.released and not before.released:
             reason, message = "Released", "The node was given back."
         elif status.phase == before.phase:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from remediator.cluster.decide.view import Context
-from remediator.cluster.gpurepair import Attempt, Repair
+from remediator.cluster.gpurepair import RETRY, Attempt, Repair
 from remediator.cluster.nodes import Node
 
 
@@ -14,7 +14,10 @@ class Blocker:
 
 
 def blocker(attempt: Attempt, repair: Repair, node: Node, context: Context) -> Blocker | None:
-    """Messages name no time or place in the queue: each change to one is a write for every waiting repair."""
+    """Return what keeps the attempt from beginning, or None.
+
+    A message names no time and no place in the queue, because each change to it is a write for every waiting repair.
+    """
     if context.fleet.paused:
         return Blocker("Paused", f"The fleet is paused: {context.fleet.paused}")
     if node.upgrade:
@@ -22,7 +25,7 @@ def blocker(attempt: Attempt, repair: Repair, node: Node, context: Context) -> B
     if node.name in context.census.kured:
         return Blocker("Kured", "kured is rebooting this node.")
     if _too_soon(attempt, repair, context):
-        return Blocker("Retry", "The last attempt failed. The next comes after remediator.policy.retryAfter.")
+        return Blocker(RETRY, "The last attempt failed. The next comes after remediator.policy.retryAfter.")
     if not attempt.disruptive:
         return None
     expiries = [expiry for lock in context.kured for expiry in lock.expiries]
@@ -38,7 +41,7 @@ def blocker(attempt: Attempt, repair: Repair, node: Node, context: Context) -> B
 
 
 def _too_soon(attempt: Attempt, repair: Repair, context: Context) -> bool:
-    """Only the same plan waits. An escalation is another."""
+    """Return whether the same plan failed too recently. A different plan, such as an escalation, need not wait."""
     return any(
         each.outcome == "failed"
         and each.token == attempt.token

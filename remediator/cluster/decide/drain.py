@@ -23,7 +23,7 @@ def leaving(pods: Sequence[Pod], repair: Repair, node: Node, context: Context) -
 
 
 def evictable(pods: Sequence[Pod], repair: Repair, context: Context) -> tuple[Pod, ...]:
-    """None while one of them must be waited for: the others would lose their place for nothing."""
+    """Return the pods to evict now. While one pod must be waited for, none is evicted, as that would gain nothing."""
     if any(_obstacle(pod, context.policy.drain) for pod in pods) or _jobs(pods, repair, context):
         return ()
     return tuple(pod for pod in pods if not pod.terminating)
@@ -38,8 +38,15 @@ def waiting_for(pods: Sequence[Pod], repair: Repair, context: Context) -> str:
 
 
 def blockers(pods: Sequence[Pod], policy: Drain) -> str:
-    causes = {pod: _obstacle(pod, policy) or ("still terminating" if pod.terminating else pod.refusal) for pod in pods}
+    """Name the pods that kept a drain from finishing, each with its cause."""
+    causes = {pod: _cause(pod, policy) for pod in pods}
     return _listed([f"{pod} ({cause})" for pod, cause in causes.items() if cause] or [str(pod) for pod in pods])
+
+
+def _cause(pod: Pod, policy: Drain) -> str:
+    if pod.terminating:
+        return "still terminating"
+    return _obstacle(pod, policy) or pod.refusal
 
 
 def _jobs(pods: Sequence[Pod], repair: Repair, context: Context) -> list[Pod]:
@@ -59,4 +66,5 @@ def _obstacle(pod: Pod, policy: Drain) -> str:
 
 def _listed(texts: list[str]) -> str:
     more = len(texts) - _MOST_NAMED
-    return ", ".join(sorted(texts)[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    named = ", ".join(sorted(texts)[:_MOST_NAMED])
+    return f"{named} and {more} more" if more > 0 else named

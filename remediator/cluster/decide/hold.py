@@ -19,6 +19,7 @@ _GPU_CLIENTS = tuple(
 
 
 def marks(node: Node, case: Case, context: Context) -> SetHold | None:
+    """Return the patch that brings the node's marks into line with its repair, or None if they are."""
     # The Operator's driver manager adds to the value that it finds, and may write it back after we have let go.
     if OUR_PAUSE in node.operator_labels.values() and not (node.hold and node.hold.paused):
         return _changed(node, node.hold, node.ticket)
@@ -27,8 +28,9 @@ def marks(node: Node, case: Case, context: Context) -> SetHold | None:
     repair, slot = case.current, case.slot(context.fleet)
     if repair and _wants(repair, node, context):
         return _take(node, repair)
-    if slot and node.ticket < slot.ticket and _over(case.repair(slot.uid), slot.ticket, exactly=True):
-        return _changed(node, None, slot.ticket)  # It ended before the node was marked. No late controller may now.
+    if slot and node.ticket < slot.ticket and _is_done_with(case.repair(slot.uid), slot.ticket):
+        # The attempt ended before the node was marked. Record its ticket, so that no late controller can mark it now.
+        return _changed(node, None, slot.ticket)
     return None
 
 
@@ -37,32 +39,38 @@ def is_marked(node: Node, repair: Repair) -> bool:
 
 
 def is_uncordoned(node: Node, repair: Repair) -> bool:
-    """Somebody has put the node back in service behind the repair."""
+    """Return whether somebody has uncordoned the node during the repair."""
     return is_marked(node, repair) and node.hold is not None and node.hold.cordon == "lifted"
 
 
 def is_let_go(node: Node | None, slot: Slot) -> bool:
+    """Return whether the node bears no mark for this slot, and can no longer be given one."""
     if node is None or (node.hold and node.hold.uid != slot.uid):
         return True
     return node.ticket > slot.ticket or (node.ticket == slot.ticket and not node.hold)
 
 
 def pause_clients(node: Node, hold: Hold) -> SetHold:
-    """A drain leaves DaemonSets, which keep the GPU open."""
+    """Pause the DaemonSets that use the GPUs, since a drain leaves them running."""
     return _changed(node, replace(hold, paused=True), node.ticket)
 
 
 def condition(node: Node, case: Case) -> SetCondition | None:
-    """A node gets none until a fault is confirmed, so that a false alert leaves no trace on it."""
+    """Return the change to the Node's condition, if any. A false alert sets none, and so leaves no trace."""
     repair = case.current
     if repair is None:
         wanted = Condition(False, "NoRepair", "No GPU repair is open.") if node.condition else None
     elif repair.status.phase == Phase.PENDING:
         return None
     else:
-        reason = "Held" if not repair.is_open else "Repairing" if repair.status.held else "Waiting"
-        wanted = Condition(True, reason, f"See the GpuRepair {repair.name}.")
+        wanted = Condition(True, _condition_reason(repair), f"See the GpuRepair {repair.name}.")
     return SetCondition(node, wanted) if wanted and wanted != node.condition else None
+
+
+def _condition_reason(repair: Repair) -> str:
+    if not repair.is_open:
+        return "Held"
+    return "Repairing" if repair.status.held else "Waiting"
 
 
 def _wants(repair: Repair, node: Node, context: Context) -> bool:
@@ -76,11 +84,11 @@ def _wants(repair: Repair, node: Node, context: Context) -> bool:
     return repair.is_confirmed and not repair.is_ending and not drain.is_overdue(repair, context)
 
 
-def _over(repair: Repair | None, ticket: int, exactly: bool = False) -> bool:
-    """Whether the repair is done with this ticket. A view of it from before the ticket says nothing."""
+def _is_done_with(repair: Repair | None, ticket: int) -> bool:
+    """Return whether the repair is done with this ticket. A view from before the ticket was taken does not count."""
     if repair is None:
         return True
-    return not repair.status.held if repair.status.ticket == ticket else repair.status.ticket > ticket and not exactly
+    return repair.status.ticket == ticket and not repair.status.held
 
 
 def _take(node: Node, repair: Repair) -> SetHold:
@@ -91,7 +99,7 @@ def _take(node: Node, repair: Repair) -> SetHold:
 
 
 def _keep_or_undo(node: Node, hold: Hold, owner: Repair | None) -> SetHold | None:
-    if owner is None or _over(owner, node.ticket):
+    if owner is None or _is_done_with(owner, node.ticket) or owner.status.ticket > node.ticket:
         return _changed(node, None, node.ticket)
     if hold.cordon in ("ours", "theirs") and not node.unschedulable:
         return _changed(node, replace(hold, cordon="lifted"), node.ticket)
@@ -101,6 +109,7 @@ def _keep_or_undo(node: Node, hold: Hold, owner: Repair | None) -> SetHold | Non
 
 
 def _changed(node: Node, hold: Hold | None, ticket: int) -> SetHold:
+    """Return the one patch that takes the node from its present hold to this one."""
     before, after = node.hold or Hold(), hold or Hold()
     unschedulable = node.unschedulable
     if after.cordon == "ours" and not before.cordon:

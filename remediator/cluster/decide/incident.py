@@ -24,7 +24,7 @@ _STANDS = {
 
 @dataclass(frozen=True)
 class Open:
-    """Two controllers pick the same name, so the API server lets only one of them."""
+    """A new GpuRepair. Two controllers pick the same name, so the API server lets only one of them create it."""
 
     name: str
     spec: Spec
@@ -37,7 +37,7 @@ class Join:
 
 
 def file(hints: Sequence[Hint], case: Case, policy: Policy, now: datetime, skipped: int = 0) -> Open | Join | str:
-    """A text is the reason that nothing needs writing. `skipped` names are passed over, as taken."""
+    """Return the write for a node's alerts, or the reason that none is needed. `skipped` names are already taken."""
     if case.node is None:
         return "unknown_node"
     if case.node.opted_out:
@@ -60,7 +60,7 @@ def file(hints: Sequence[Hint], case: Case, policy: Policy, now: datetime, skipp
 
 
 def number(repair: Repair) -> int:
-    """Its place among its node's incidents; 0 if somebody else named it."""
+    """Return the repair's number among its node's incidents, or 0 if somebody else named it."""
     stem, _, tail = repair.name.rpartition("-")
     return int(tail) if tail.isdecimal() and len(tail) < 10 and stem == node_label(repair.node) else 0
 

@@ -1,4 +1,4 @@
-"""A repair's way through its phases. Each has a deadline, but for the two that wait for a person or the queue."""
+"""Moves a repair through its phases. Each has a deadline, except the two that wait for a person or the queue."""
 
 from dataclasses import replace
 from typing import Any
@@ -28,7 +28,7 @@ _SILENT = "The node's agent did not answer within remediator.policy.timeouts.age
 
 
 def advance(repair: Repair, case: Case, context: Context) -> Next:
-    """For the node's current repair."""
+    """Return the next status of the node's current repair, or the write that must come first."""
     node, status = case.node, repair.status
     if node is None or (status.held and status.node_uid != node.uid):
         if not repair.is_open:
@@ -43,11 +43,13 @@ def advance(repair: Repair, case: Case, context: Context) -> Next:
         return _cancelled(repair, context)
     if status.phase in WAITING:
         return _waiting(repair, case, node, context)
-    return (_draining if status.phase == Phase.DRAINING else _verifying)(repair, case, node, context)
+    if status.phase == Phase.DRAINING:
+        return _draining(repair, case, node, context)
+    return _verifying(repair, case, node, context)
 
 
 def in_line(repair: Repair, context: Context) -> Status:
-    """For one that was made by hand behind the current repair. The agent's time begins only with its turn."""
+    """Return the status of a repair made by hand behind the current one. Its deadlines begin only with its turn."""
     if repair.is_ending:
         return _cancelled(repair, context)
     if repair.status.phase != Phase.PENDING:
@@ -64,9 +66,10 @@ def needs_pods(case: Case) -> bool:
 
 
 def _cancelled(repair: Repair, context: Context) -> Status:
-    reason = "Deleted" if repair.deleting else "ByRequest" if repair.cancel or repair.release else "Uncordoned"
-    message = "Somebody uncordoned the node." if reason == "Uncordoned" else "Somebody cancelled it."
-    return _finish(repair, context, Phase.CANCELLED, reason, message)
+    if not repair.is_ending:
+        return _finish(repair, context, Phase.CANCELLED, "Uncordoned", "Somebody uncordoned the node.")
+    reason = "Deleted" if repair.deleting else "ByRequest"
+    return _finish(repair, context, Phase.CANCELLED, reason, "Somebody cancelled it.")
 
 
 def _waiting(repair: Repair, case: Case, node: Node, context: Context) -> Next:
@@ -94,7 +97,7 @@ def _waiting(repair: Repair, case: Case, node: Node, context: Context) -> Next:
 
 
 def _conclude(repair: Repair, ruled: Ruling, context: Context) -> Status:
-    """No further attempt will come. What the last one did outweighs the reason for that."""
+    """End a repair that gets no further attempt. The last attempt's result outranks the ruling's reason."""
     last = next((each for each in reversed(repair.status.attempts) if each.outcome != "withdrawn"), None)
     if last and last.outcome == "failed" and (repair.status.held or ruled.phase != Phase.NOT_NEEDED):
         message = f"{last.message} No other attempt follows: {ruled.message}"
@@ -105,22 +108,23 @@ def _conclude(repair: Repair, ruled: Ruling, context: Context) -> Status:
 
 
 def _begin(repair: Repair, attempt: Attempt, node: Node, context: Context, ticket: int) -> Status:
+    out_of_service = attempt.disruptive or repair.status.held
     return _enter(
         repair,
         context,
-        Phase.DRAINING if attempt.disruptive or repair.status.held else Phase.REPAIRING,
+        Phase.DRAINING if out_of_service else Phase.REPAIRING,
         message=f"{describe(attempt)} was admitted.",
         ticket=ticket,
         held=True,
         node_uid=node.uid,
-        gpus=max(node.gpu_capacity, repair.status.gpus) if attempt.disruptive or repair.status.held else 0,
+        gpus=max(node.gpu_capacity, repair.status.gpus) if out_of_service else 0,
         device_plugins=(),
         attempts=(*repair.status.attempts, attempt),
     )
 
 
 def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
-    """Whatever would have kept it from beginning also calls it off, up to the last moment."""
+    """Take the drain one step further. What would have blocked the repair also calls it off, until the drain ends."""
     policy, attempt, report = context.policy, repair.attempt, repair.report
     if node.opted_out or policy.dry_run or policy.mode(attempt.repairs) == "off":
         return _again(repair, context, "withdrawn", "The policy no longer allows it.")
@@ -145,8 +149,10 @@ def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
     if pods and not overdue:
         status = _enter(repair, context, Phase.DRAINING, message=drain.waiting_for(pods, repair, context))
         evictable = drain.evictable(pods, repair, context)
-        return Evict(evictable) if evictable and status == repair.status else status
-    # Only now: a pod cannot end while the plugin that gave it its GPU is away.
+        if evictable and status == repair.status:  # The status names the pods before any is evicted.
+            return Evict(evictable)
+        return status
+    # The clients are paused last, because a pod cannot end while the plugin that gave it its GPU is away.
     if attempt.drains and not attempt.quarantines and not node.hold.paused:
         return hold.pause_clients(node, node.hold)
     plugins = tuple(pod.uid for pod in case.pods if pod.device_plugin)
@@ -156,7 +162,11 @@ def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
 
 
 def _repairing(repair: Repair, case: Case, node: Node, context: Context, interrupted: bool) -> Next:
-    """The agent writes `starting` before it acts, so a repair without a run can safely be ended. No other can."""
+    """Follow the agent's run.
+
+    The agent writes `starting` before it acts, so a repair without a run can be ended at once. With a run, the node
+    stays held until the agent reports its end.
+    """
     attempt, run, timeouts = repair.attempt, repair.report.run, context.policy.timeouts
     if run is None:
         if interrupted:
@@ -185,7 +195,7 @@ def _repairing(repair: Repair, case: Case, node: Node, context: Context, interru
 
 
 def _verifying(repair: Repair, case: Case, node: Node, context: Context) -> Next:
-    """A device plugin never calls a GPU healthy again, so each is replaced."""
+    """Wait until Kubernetes has the node back. Device plugins are restarted, as they never call a GPU healthy again."""
     status = repair.status
     plugins = [pod for pod in case.pods or () if pod.device_plugin]
     old = [pod for pod in plugins if pod.uid in status.device_plugins]
@@ -213,13 +223,14 @@ def _silent(repair: Repair, context: Context) -> Status:
 
 
 def _again(repair: Repair, context: Context, outcome: str, message: str) -> Status:
-    """Ends the attempt and asks for a new diagnosis. A node that a repair has left broken stays cordoned meanwhile."""
+    """End the attempt and ask for a new diagnosis. A node that a repair has left broken stays cordoned meanwhile."""
     held = _is_broken(repair) or (outcome == "failed" and repair.attempt.disruptive)
     attempts = _closed(repair, context, outcome, message)
     return _enter(repair, context, Phase.PENDING, round=repair.status.round + 1, held=held, attempts=attempts)
 
 
 def _is_broken(repair: Repair) -> bool:
+    """Return whether a disruptive attempt has failed, and none has succeeded since."""
     for attempt in reversed(repair.status.attempts):
         if attempt.outcome == "succeeded":
             return False
@@ -260,5 +271,5 @@ def _enter(
 
 
 def _line(text: str) -> str:
-    """Some of it comes from a node, and all of it goes to terminals."""
+    """Make a message safe to print, since part of it comes from a node and all of it goes to terminals."""
     return "".join(char if char.isprintable() else " " for char in text[:_LONGEST_MESSAGE])

@@ -10,7 +10,7 @@ _MOST_KEPT = 20
 
 
 def step(case: Case, context: Context) -> NodeAction | None:
-    """None when there is nothing to do, as on every node of an idle fleet."""
+    """Return the next write for a node, or None if there is nothing to do, as on every node of an idle fleet."""
     node = case.node
     return (
         _metadata(case, context)
@@ -22,18 +22,25 @@ def step(case: Case, context: Context) -> NodeAction | None:
 
 
 def _metadata(case: Case, context: Context) -> SetMetadata | None:
-    """The label is how an agent finds its objects. The finalizer makes a deletion wait for a running repair."""
-    slot, label = case.slot(context.fleet), node_label(case.name)
+    """Keep the label by which an agent finds its repairs, and the finalizer that makes a deletion wait for one."""
+    label = node_label(case.name)
     for repair in case.repairs:
         has = names.FINALIZER in repair.finalizers
-        if repair.is_open:
-            wants = has or (not repair.deleting and slot is not None and slot.uid == repair.uid)
-        else:
-            wants = has and (repair.status.held or bool(case.node and hold.is_marked(case.node, repair)))
+        wants = _needs_finalizer(repair, case, context)
         if wants != has or repair.node_label != label:
             others = tuple(name for name in repair.finalizers if name != names.FINALIZER)
             return SetMetadata(repair, label, (*others, names.FINALIZER) if wants else others)
     return None
+
+
+def _needs_finalizer(repair: Repair, case: Case, context: Context) -> bool:
+    """Return whether the finalizer is due. It comes with the repair's slot, and goes when the node is given back."""
+    if names.FINALIZER in repair.finalizers:
+        marked = case.node is not None and hold.is_marked(case.node, repair)
+        return repair.is_open or repair.status.held or marked
+    slot = case.slot(context.fleet)
+    has_slot = slot is not None and slot.uid == repair.uid
+    return has_slot and repair.is_open and not repair.deleting
 
 
 def _phase(case: Case, context: Context) -> NodeAction | None:
@@ -50,7 +57,7 @@ def _phase(case: Case, context: Context) -> NodeAction | None:
 
 
 def _prune(case: Case, context: Context) -> Prune | None:
-    """Never what the attempt cap still counts."""
+    """Pick a finished repair to delete. One that the attempt cap still counts is kept."""
     slot = case.slot(context.fleet)
 
     def kept(repair: Repair) -> bool:

@@ -20,7 +20,7 @@ class Ruling:
 
 
 def triage(repair: Repair, case: Case, context: Context) -> Ruling | Attempt:
-    """An Attempt may go ahead as soon as nothing blocks it."""
+    """Judge the agent's plan. An Attempt may begin as soon as nothing blocks it; a Ruling says why there is none."""
     plan = repair.report.plan
     if case.node and case.node.opted_out:
         return Ruling(Phase.REFUSED, "OptedOut", f"The node has the label {names.REMEDIATE_LABEL}=false.")
@@ -51,20 +51,25 @@ def describe(attempt: Attempt) -> str:
 
 
 def _attempt(plan: PlanStatus, context: Context) -> Attempt:
-    """A node's word is taken for no more than it must be: a reboot is one, whatever the plan calls it."""
+    """Make an attempt of a plan. A node is not trusted, so a plan that reboots in any way counts as a reboot."""
     reboots = plan.disruption == "reboot" or "reboot" in plan.repairs
+    repairs = (*plan.repairs, "reboot") if reboots else plan.repairs
     return Attempt(
         started=context.now,
         plan_hash=plan.hash,
         checks=plan.checks,
         faults=_faults(plan),
-        repairs=tuple(dict.fromkeys([*plan.repairs, *(["reboot"] if reboots else [])])),
+        repairs=tuple(dict.fromkeys(repairs)),
         disruption="reboot" if reboots else plan.disruption,
     )
 
 
 def _faults(plan: PlanStatus) -> tuple[str, ...]:
-    """Whose attempts it uses up. A CDI spec that is stale because the driver is broken is no fault of its own."""
+    """Return the failing checks that this attempt counts against.
+
+    If a check with a disruptive repair fails, only such checks count. A CDI spec that is stale because the driver is
+    broken must not use up its own attempts.
+    """
     found = {finding.check for finding in plan.findings}
     failing = tuple(check for check in plan.checks if check in found) or plan.checks
     grave = tuple(check for check in failing if check not in BY_NAME or BY_NAME[check].disruption != "none")
@@ -93,19 +98,19 @@ def _forbidden(attempt: Attempt, repair: Repair, case: Case, context: Context) -
 
 
 def _spent(attempt: Attempt, case: Case, context: Context) -> list[str]:
-    """The faults that have had all their attempts, in this incident or others. A release wipes the slate."""
+    """Return the faults that have had all their attempts, in any incident since the node was last released."""
     counts: Counter[str] = Counter()
     for repair in case.repairs:
         for each in repair.status.attempts:
             if each.outcome != "withdrawn" and each.started > context.now - ATTEMPT_PERIOD:
                 counts.update(each.faults)
-        if repair.status.released and repair.release:  # not an uncordon, which other tools do unasked
+        if repair.status.released and repair.release:  # An uncordon does not count, as other tools do that unasked.
             counts.clear()
     return [fault for fault in attempt.faults if counts[fault] >= context.policy.attempts]
 
 
 def _quarantine(attempt: Attempt, spent: list[str], context: Context) -> Attempt:
-    """It evicts pods only if the repair would have."""
+    """Turn an attempt into a quarantine, which evicts pods only if the repair would have."""
     reason = f"{', '.join(spent)} still fails after {context.policy.attempts} attempts in 24 hours."
     return replace(
         attempt, repairs=("quarantine",), disruption="drain" if attempt.drains else "none", quarantine=reason

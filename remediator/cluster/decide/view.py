@@ -43,7 +43,7 @@ class Census:
         )
 
     def has_room_for(self, node: Node) -> bool:
-        """Whether another node would take its pods, which tolerate its taints."""
+        """Return whether another node would take this node's pods, which tolerate its taints."""
         return any(taints <= node.taints and others != [node.name] for taints, others in self.room.items())
 
 
@@ -57,7 +57,7 @@ class Context:
     kured: Sequence[KuredLock] = ()
 
     def overdue(self, since: datetime, limit: timedelta) -> bool:
-        """After an outage, agents get time to report what they finished during it."""
+        """Return whether a deadline has passed. After an outage, agents first get time to report what they did."""
         return self.now >= since + limit and self.now >= self.listening_since + min(limit, _TIME_TO_RECONNECT)
 
 
@@ -72,7 +72,7 @@ class Case:
 
     @property
     def current(self) -> Repair | None:
-        """The repair whose turn it is. There are others only where somebody made one by hand."""
+        """Return the repair whose turn it is. Others are open only if somebody made them by hand."""
         held = (repair for repair in self.repairs if repair.status.held)
         return next(held, None) or next((repair for repair in self.repairs if repair.is_open), None)
 
