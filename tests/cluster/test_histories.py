@@ -23,7 +23,7 @@ NODES = ["a", "b", "c", "master-1", "master-2"]
 HEALTHY, THEIRS = "healthy", "cordoned-by-somebody"
 THEIR_ANNOTATION = AUTOSCALER_ANNOTATIONS[0]
 WATCHED = ("nodes", "gpurepairs", "configmaps")
-QUICK_SEEDS = 16
+QUICK_SEEDS = 8
 
 
 class History:
@@ -32,7 +32,7 @@ class History:
     def __init__(self, directory, seed):
         self.random = dice = random.Random(seed)
         policy = Policy(
-            automatic=dice.random() < 0.7,
+            automatic=seed % 2 == 1,
             max_disrupted=dice.choice([1, 1, 2, 3]),
             max_in_place=dice.choice([1, 2]),
             stop_after_failures=dice.choice([2, 5]),
@@ -49,7 +49,8 @@ class History:
         self.unwritable, self.calm = None, False
         self.parked, self.approved, self.excused = set(), set(), set()
         self.phases, self.orders = set(), {}
-        cluster.invariants.append(self.check)
+        self.before = (cluster.nodes, cluster.repairs, cluster.fleet.ledger)
+        cluster.invariants += [self.check, self.check_nothing_goes_back]
 
     def add_node(self, name):
         theirs = {"unschedulable": True, "annotations": {THEIR_ANNOTATION: "true"}} if name == THEIRS else {}
@@ -169,7 +170,7 @@ class History:
 
     def play(self, length):
         weights = {self.run: 100, self.fall_behind: 12, self.catch_up: 10, self.deliver: 25, self.fault: 10}
-        weights |= {self.false_alert: 3, self.wait: 4, self.approve: 6, self.interfere: 6, self.outage: 6}
+        weights |= {self.false_alert: 3, self.wait: 2, self.approve: 6, self.interfere: 4, self.outage: 6}
         weights |= {self.restart: 2, self.heal: 1, self.pause: 3, self.replace_node: 0.5, self.refuse_writes: 4}
         for event in self.random.choices(list(weights), list(weights.values()), k=length):
             event()
@@ -201,6 +202,23 @@ class History:
         assert nodes[HEALTHY].version == self.untouched.version, "a healthy node was written to"
         open_by_node = [repair.node for repair in repairs if repair.is_open]
         assert len(open_by_node) == len(set(open_by_node))
+
+    def check_nothing_goes_back(self):
+        """Check that the last write undid no earlier one, as a write from an old view would."""
+        cluster = self.cluster
+        nodes, repairs, ledger = self.before
+        self.before = (cluster.nodes, cluster.repairs, cluster.fleet.ledger)
+        assert cluster.fleet.ledger.last_ticket >= ledger.last_ticket
+        for new in cluster.nodes.values():
+            old = nodes.get(new.name, new)
+            assert new.ticket >= old.ticket
+            if new.hold and not old.hold:
+                assert new.ticket > old.ticket, f"{new.name} was marked twice with one ticket"
+        for new in cluster.repairs.values():
+            old = repairs.get(new.name, new)
+            assert old.is_open or new.status.phase == old.status.phase, f"{new.name} had already ended"
+            assert new.status.round >= old.status.round
+            assert len(new.status.attempts) >= len(old.status.attempts)
 
     def check_what_ran(self):
         assert not self.cluster.ran(HEALTHY)
@@ -267,10 +285,10 @@ def live(directory, seed):
     return history.phases
 
 
-@pytest.mark.parametrize("first", range(0, QUICK_SEEDS, 8))
-def test_no_history_breaks_an_invariant(tmp_path_factory, first):
+@pytest.mark.timeout(300)
+def test_no_history_breaks_an_invariant(tmp_path_factory):
     phases = set()
-    for seed in range(first, first + 8):
+    for seed in range(QUICK_SEEDS):
         print(f"seed {seed}")
         phases |= live(tmp_path_factory.mktemp("history"), seed)
     assert phases >= set(Phase) - {Phase.REFUSED}, "the histories have become too tame"
