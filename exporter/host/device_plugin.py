@@ -22,7 +22,7 @@ _KUBELET_DIRECTORIES = (
 )
 _POD = re.compile(r"device-plugin|nvdp")
 _CONTAINER = re.compile(r"nvidia-(?:gpu-)?device-plugin(?:-ctr)?")
-_REGISTERED = r"Registered device plugin"
+_REGISTERED = "Registered device plugin"
 _STOPPED = re.compile(r"Received signal .*shutting down")
 _START_SECONDS = 120
 _CRASH_LOOP = 3  # restarts
@@ -61,7 +61,8 @@ def _with_socket(root: Root, home: str, socket_age: float) -> DevicePlugin:
         return DevicePlugin("registered", devices)
     if error.cause == pod_causes.UNHEALTHY:
         return DevicePlugin("registered", devices, error)
-    if log.age < socket_age and not devices:  # a plugin that was killed has left its socket behind
+    has_registered = any(_REGISTERED in line for line in pod_logs.tail(root, log))
+    if log.age < socket_age and not has_registered:  # a plugin that was killed has left its socket behind
         return DevicePlugin("unregistered", error=error)
     return DevicePlugin("registered", devices)
 

@@ -20,8 +20,8 @@ _CRASH_LOOP = 3  # restarts
 _OTHER_PODS = re.compile(r"nvidia-(?:cuda-validator|device-plugin)-")
 _DRIVER, _MANAGER, _TOOLKIT = "nvidia-driver-ctr", "k8s-driver-manager", "nvidia-container-toolkit-ctr"
 _DONE = r"Done, now waiting for signal|^Waiting for signal|Test PASSED|Registered device plugin"
-# What a pod logs while it cleans up or waits, whatever the cause.
-_ROUTINE = re.compile(r"^(?:Stopping|Unloading|Unmounting) NVIDIA|^Caught signal|retrying after|^error running command")
+_CLEANING_UP = re.compile(r"(?:Stopping|Unloading|Unmounting) NVIDIA|Caught signal")
+_WAITING = re.compile(r"retrying after|^error running command")
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,26 @@ def _driver_failure(root: Root, logs: list[Log]) -> LoggedError | None:
     runs = _driver_runs(logs)
     if not runs or _is_done(root, runs[0]):
         return None
+    is_validated = root.exists(f"{VALIDATIONS}/driver-ready")
     for log in runs:
-        error = _logged(root, log, pod_causes.DRIVER)
-        has_ended = log is not runs[0] or log.restarts >= _CRASH_LOOP
-        # The manager finds the driver in use, evicts the GPU pods and tries again. That is an ordinary upgrade.
-        if error and (has_ended or (error.cause and log.container == _DRIVER)):
+        error = _fatal_error(root, log, is_latest=log is runs[0])
+        if error and (error.cause or not is_validated):
             return error
     return None
+
+
+def _fatal_error(root: Root, log: Log, *, is_latest: bool) -> LoggedError | None:
+    """Return the error that ended a run. One that is still going may get over an error."""
+    lines = pod_logs.tail(root, log)
+    if not is_latest or (lines and _CLEANING_UP.match(lines[-1])):
+        return _logged(root, log, pod_causes.DRIVER)
+    in_crash_loop = log.restarts >= _CRASH_LOOP  # or the node has rebooted as often
+    if log.container == _MANAGER:  # in an ordinary upgrade it finds the driver in use, evicts pods and tries again
+        return _logged(root, log, pod_causes.DRIVER) if in_crash_loop else None
+    error = pod_logs.error(log, lines[-pod_logs.LAST_WORDS :], pod_causes.DRIVER)
+    if error and error.cause:
+        return error
+    return pod_logs.error(log, lines[-1:], ()) if in_crash_loop else None
 
 
 def _is_installing_driver(root: Root, logs: list[Log]) -> bool:
@@ -117,7 +130,8 @@ def _error(root: Root, logs: list[Log], stage: _Stage) -> LoggedError | None:
 
 def _logged(root: Root, log: Log, causes: tuple[Cause, ...]) -> LoggedError | None:
     lines = pod_logs.after_last(_DONE, pod_logs.tail(root, log))
-    return pod_logs.error(log, [line for line in lines if not _ROUTINE.search(line)], causes)
+    telling = [line for line in lines if not _CLEANING_UP.match(line) and not _WAITING.search(line)]
+    return pod_logs.error(log, telling, causes)
 
 
 def _is_done(root: Root, log: Log) -> bool:

@@ -14,10 +14,10 @@ from exporter.host.facts.owners import LoggedError
 from exporter.host.root import Root, UnreadableError
 
 DIRECTORY = "/var/log/pods"
+LAST_WORDS = 6  # lines; an error further from the end is one that the program got over
 
 _TAIL_BYTES = 64 * 1024
 _LONGEST_LINE, _LONGEST_QUOTE = 1000, 240
-_LAST_WORDS = 6  # an error further from the end is one that the program got over
 _CRI_RECORD = re.compile(r"\d{4}-\d\d-\d\dT\S+ (stdout|stderr) ([FP])(?::\S*)?(?: (.*))?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PREFIX = re.compile(
@@ -111,7 +111,7 @@ def error(log: Log, lines: Sequence[str], causes: Sequence[Cause]) -> LoggedErro
         pattern = re.compile(cause.pattern, re.I)
         if line := next(filter(pattern.search, reversed(said)), ""):
             return LoggedError(*where, masked(line), cause.name, cause.reason, cause.advice)
-    if line := next(filter(_ERROR.search, reversed(said[-_LAST_WORDS:])), ""):
+    if line := next(filter(_ERROR.search, reversed(said[-LAST_WORDS:])), ""):
         return LoggedError(*where, masked(line))
     return None
 

@@ -91,6 +91,17 @@ def test_an_install_or_upgrade_is_no_fault_until_it_takes_too_long(driverless, c
     assert driverless.noise() == {STUCK: "fail", "driver_not_loaded": "fail"}
 
 
+def test_an_error_that_the_driver_pod_got_over_is_no_fault_after_many_reboots_either(driverless):
+    lines = ["Err:1 Temporary failure resolving 'mirror.example'", *["Get:2 linux-headers"] * 9, "Unable to sign", "CC nv.o"]
+    driverless.pod(*DRIVER_POD, *CLEANUP, *lines, age=5, restarts=7)
+    assert driverless.noise() == {STUCK: "unknown", "driver_not_loaded": "unknown"}
+
+
+def test_a_working_driver_pod_whose_log_was_rotated_is_no_fault(managed):
+    managed.pod(*DRIVER_POD, "nvidia-persistenced: failed to do something", age=5, restarts=7)
+    assert managed.noise() == {}
+
+
 def test_a_driver_image_that_never_starts_is_stuck_in_the_end(driverless):
     driverless.pod(*MANAGER, "Rescheduling all GPU clients", age=4000)
     driverless.validated(age=4000)
@@ -190,6 +201,8 @@ def test_the_advice_for_a_plugin_without_nvml_goes_by_the_default_runtime(unregi
 
 def test_a_socket_that_a_killed_plugin_left_is_no_registration(node):
     node.device_plugin()
+    node.pod(*PLUGIN_POD, "Registered device plugin", "health check: failed to initialize NVML: Unknown Error", age=20)
+    assert node.noise() == {}
     node.pod(*PLUGIN_POD, "Failed to initialize NVML: Unknown Error", age=10, restarts=1)
     assert node.noise() == {UNREGISTERED: "fail"}
 
