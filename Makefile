@@ -3,7 +3,7 @@ VENV   ?= .venv
 BIN    := $(VENV)/bin
 READY  := $(VENV)/.ready
 
-.PHONY: help setup demo test test-lab test-slow lint bench generate lock
+.PHONY: help setup demo test test-lab test-slow test-vm lint bench generate lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -26,6 +26,9 @@ test-lab: $(READY) ## Run the tests against real programs, in throwaway namespac
 
 test-slow: $(READY) ## Run the tests on Debian's real NVIDIA packages (Debian, as root)
 	$(BIN)/pytest -m slow $(ARGS)
+
+test-vm: $(READY) ## Run the tests on a real kernel, under qemu (Debian on x86-64, as root)
+	$(BIN)/pytest -m vm tests/vm $(ARGS)
 
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from tests.lab.host import Host
 from tests.lab.roots import SYSTEMD, debian_root
 
 # Whichever test comes first pays for the downloads and builds.
-_TIMEOUTS = {"slow": 3600, "lab": 900}
+_TIMEOUTS = {"slow": 3600, "vm": 3600, "lab": 900}
 
 
 def pytest_collection_modifyitems(items):
