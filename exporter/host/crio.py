@@ -109,7 +109,9 @@ def _changed(root: Root, service: Service, config: CrioConfig) -> tuple[str, ...
 
 def _unlisted_runtime(root: Root, config: CrioConfig) -> str:
     listed = table(root.parsed(TOOLKIT_CONFIG, parse_toml), "nvidia-container-runtime").get("runtimes")
-    if any(exists(root, str(name)) for name in (listed if isinstance(listed, list) else LOW_LEVEL_RUNTIMES)):
+    names = list(map(str, listed)) if isinstance(listed, list) else LOW_LEVEL_RUNTIMES
+    # toolkit_config_broken reports a list that someone has changed, and one that leaves out what is on the PATH.
+    if "runc" not in names or any(exists(root, name) for name in (*names, *LOW_LEVEL_RUNTIMES)):
         return ""
     own = [runtime for runtime in config.runtimes if runtime.exists and runtime.name.endswith(LOW_LEVEL_RUNTIMES)]
     own.sort(key=lambda runtime: runtime.name != config.default_runtime)

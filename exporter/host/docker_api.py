@@ -5,7 +5,7 @@ that is made while the daemon is shutting down, which can take minutes. So a pro
 connection for each run of the daemon, and keeps it. When that breaks, it waits longer than a shutdown takes before it
 makes another.
 
-The answer names the daemon's proxies, and can hold their passwords. Only the fields of `DockerDaemon` leave this module.
+The answer can hold a proxy's password. Only the fields of `DockerDaemon` leave this module.
 """
 
 import http.client

@@ -103,7 +103,6 @@ def test_a_huge_hook_file_is_unknown(node):
         ({CRIO_NVIDIA: CRIO_HANDLER.partition("monitor")[0], "/usr/bin/conmon": ""}, "usable"),
         ({f"{CRIO_NVIDIA}.bak": CRIO_HANDLER.replace(RUNTIME, "/opt/old")}, "runs /opt/old"),
         ({CRIO_OWN: 'password = "hunter2'}, f"{CRIO_OWN} is not valid TOML"),
-        ({TOOLKIT_CONFIG: '[nvidia-container-runtime]\nruntimes = ["crun"]\n'}, "finds neither runc nor crun"),
     ],
 )
 def test_crios_config_is_merged_as_crio_does(node, files, said):
@@ -112,6 +111,13 @@ def test_crios_config_is_merged_as_crio_does(node, files, said):
         node.write(path, text, age=7200)
     assert said in node.report()[MISSING].summary
     assert "hunter2" not in repr(node.facts())
+
+
+def test_nvidias_runtime_must_find_crios_own_crun(node):
+    engines.crio(node)
+    node.remove("/usr/bin/runc")
+    assert node.noise() == {MISSING: "fail"}
+    assert "finds neither runc nor crun" in node.report()[MISSING].summary
 
 
 def test_crio_that_runs_no_pods_is_silent(node):

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.lab import real_toolkit
+from tests.lab.host import Host
 from tests.lab.process import wait_for
 from tests.lab.real_toolkit import IMAGE, TOOLKIT, sees_gpus
+from tests.lab.roots import SYSTEMD, debian_root
 from tests.repair.rig import SOURCES_FILE, deb
 
 STAND_INS = Path(__file__).parent / "standins/toolkit"
@@ -183,4 +185,24 @@ def test_podman_gets_a_spec_and_loses_a_hook_that_stops_every_container(toolkit)
         rig.put({HOOK_FILE: json.dumps(hook)[:-1]})
         assert not sees_gpus(rig.podman(CDI))
         rig.remediator("apply", "oci_hook_broken", "--yes")
+        assert sees_gpus(rig.podman(CDI))
+
+
+@pytest.mark.slow
+def test_debian_12s_podman_gets_a_spec_that_it_can_read():
+    shares = {real_toolkit.REAL: real_toolkit.folder()}
+    with Host(debian_root(*SYSTEMD, "podman", "runc"), systemd=True, containers=True, shares=shares) as host:
+        rig = real_toolkit.RealToolkit(host)
+        rig.install_toolkit()
+        rig.install_refresh_units()
+        rig.as_service("podman", "load", f"--input={real_toolkit.IMAGE_FILE}")
+        # The toolkit writes additionalGids for a device that only its group may use.
+        rig.shell("chgrp video /dev/nvidia0; chmod 660 /dev/nvidia0; systemctl enable --now nvidia-cdi-refresh")
+        assert "unresolvable CDI devices" in rig.podman(CDI).stderr
+        assert "additionalGids, and Podman knows up to 0.5.0" in verdicts(rig)["podman_cdi_unusable"]
+
+        rig.remediator("apply", "podman_cdi_unusable", "--yes")
+
+        assert sees_gpus(rig.podman(CDI))
+        rig.shell("rm /run/cdi/nvidia.yaml; systemctl restart nvidia-cdi-refresh")
         assert sees_gpus(rig.podman(CDI))
