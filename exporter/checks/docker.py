@@ -36,7 +36,13 @@ def _why_not_in_use(facts: Facts) -> str:
     return "" if docker and (docker.enabled or docker.on_demand) else f"{UNIT} is neither running nor enabled"
 
 
+def _why_without_config(facts: Facts) -> str:
+    engines = maybe(facts.engines)
+    return "" if engines and engines.docker_reads_instead else _why_not_in_use(facts)
+
+
 IN_USE = Condition("Docker", _why_not_in_use)
+CONFIGURED = Condition("Docker", _why_without_config)
 
 
 def down(facts: Facts) -> Verdict:
@@ -58,17 +64,29 @@ def down(facts: Facts) -> Verdict:
 
 
 def config_broken(facts: Facts) -> Verdict:
+    if not _why_not_in_use(facts) and (fault := _config_fault(facts)):
+        return warned(*fault) if is_bystander(facts) else failed(*fault)
+    if path := known(facts.engines).docker_reads_instead:
+        return warned(
+            f"the nvidia runtime stands in {Docker.config_path}, but this Docker reads {path}",
+            f"Move it to {path} and restart that Docker, or remove it.",
+        )
+    return passed("Docker's config is usable")
+
+
+def _config_fault(facts: Facts) -> tuple[str, str] | None:
+    """Return the summary and the fix."""
     docker = of(facts)
     config = known(docker.config)
     then = f", then run: {RELOAD if docker.service.running else 'systemctl start docker'}"
     if cause := why_it_cannot_start(docker, config):
-        return failed(f"Docker cannot start or reload: {cause}", f"Correct {docker.config_path}{then}")
+        return f"Docker cannot start or reload: {cause}", f"Correct {docker.config_path}{then}"
     if runtime := runtime_without_program(config):
         summary = f"Docker's runtime {runtime.name} runs {runtime.path or 'no path'}, which is not there"
-        return failed(summary, f"Install that program, or correct its path in {runtime.source or UNIT}{then}")
+        return summary, f"Install that program, or correct its path in {runtime.source or UNIT}{then}"
     if need := why_it_needs_the_runtime(facts):
-        return failed(f"Docker has no nvidia runtime, and {need}", f"Add it to {docker.config_path}{then}")
-    return passed("Docker's config is usable")
+        return f"Docker has no nvidia runtime, and {need}", f"Add it to {docker.config_path}{then}"
+    return None
 
 
 def restart_pending(facts: Facts) -> Verdict:
@@ -182,7 +200,9 @@ def is_bystander(facts: Facts) -> bool:
     """Return whether another runtime runs the pods, and nothing says that this Docker is meant for GPUs."""
     docker, engines = of(facts), known(facts.engines)
     config, crio = maybe(docker.config), maybe(engines.crio)
-    if docker.runs_pods or (config and (nvidia_runtime(config.runtimes) or config.default_runtime == NVIDIA)):
+    if docker.runs_pods or maybe(docker.containers_on_nvidia):
+        return False
+    if config and (nvidia_runtime(config.runtimes) or config.default_runtime == NVIDIA):
         return False
     return bool((engines.kubelet and maybe(facts.containerd)) or (crio and crio.service.running))
 

@@ -19,6 +19,7 @@ HOOK_PACKAGE = "nvidia-container-toolkit"
 
 _PACKAGES = ("docker-ce", "docker.io", "moby-engine", "docker")
 _TOOLKIT_CONFIG_DIRECTORY = "/etc/nvidia-container-runtime"
+_SNAP_CONFIG = "/var/snap/docker/current/config/daemon.json"
 _SOCKET_ENABLED = "/etc/systemd/system/sockets.target.wants/docker.socket"
 _UNIX_SOCKETS = "/proc/1/net/unix"
 _LISTENING = b"00010000"
@@ -57,6 +58,20 @@ def other_daemon(root: Root) -> str:
     if _runs(root, "snap.docker.dockerd.service"):
         return "snap"
     return "rootless" if maybe(attempt(lambda: root.glob("/run/user/*/docker.sock"))) else ""
+
+
+def config_read_instead(root: Root, docker: Docker | None, other: str) -> str:
+    """Return the config that Docker reads, if it lacks the runtime that `nvidia-ctk` put into the usual file."""
+    path = docker.config_path if docker else Docker.config_path
+    if other == "snap" and not (docker and docker.service.running):
+        path = _SNAP_CONFIG
+    if path == Docker.config_path or not _defines_nvidia(root, Docker.config_path):
+        return ""
+    return "" if _defines_nvidia(root, path) else path
+
+
+def _defines_nvidia(root: Root, path: str) -> bool:
+    return nvidia_runtime(docker_config.read(root, path, [], ()).runtimes) is not None
 
 
 def _runs(root: Root, *units: str) -> bool:

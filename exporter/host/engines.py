@@ -19,6 +19,7 @@ def read(root: Root, facts: Facts, *, ask: bool) -> Engines:
     found_podman = attempt(partial(podman.read, root, versions)) if "podman" in installed else None
     found_crio = attempt(partial(crio.read, root, versions)) if "crio" in installed else None
     hooks = attempt(lambda: oci_hooks.read(root, known(found_podman), known(found_crio)))
+    other = docker.other_daemon(root)
     return Engines(
         docker=found_docker,
         podman=found_podman,
@@ -26,7 +27,8 @@ def read(root: Root, facts: Facts, *, ask: bool) -> Engines:
         hooks=hooks,
         hook_program=program(root, oci_hooks.PROGRAM) if found_podman or found_crio else "",
         specs_beside_hook=attempt(lambda: oci_hooks.specs_beside(root, known(facts.cdi))) if maybe(hooks) else (),
-        other_docker=docker.other_daemon(root),
+        other_docker=other,
+        docker_reads_instead=maybe(attempt(lambda: docker.config_read_instead(root, maybe(found_docker), other))) or "",
         kubelet=bool(found_docker or found_podman) and _has_kubelet(root),
     )
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from exporter import process
 from exporter.checks.report import evaluate
 from exporter.commands import doctor
-from exporter.host import cri, docker_api, gather
+from exporter.host import cri, docker, docker_api, gather
 from exporter.host.root import Root
 from tests.host import docker_server, engines
 from tests.host.docker_server import PASSWORD, info
@@ -103,6 +104,18 @@ def test_flags_count_wherever_the_unit_takes_them_from(node):
     )
     node.write("/etc/d.json", "{")
     assert "/etc/d.json is not valid JSON" in node.report()[BROKEN].summary
+
+
+def test_a_runtime_in_a_file_that_docker_does_not_read_is_a_warning(node):
+    snap = "/var/snap/docker/current/config/daemon.json"
+    node.stop("docker.service")
+    node.remove("/usr/bin/dockerd")
+    node.start("snap.docker.dockerd.service")
+    daemon_json(node, NVIDIA)
+    assert node.noise() == {BROKEN: "warn"}
+    assert f"this Docker reads {snap}" in node.report()[BROKEN].summary
+    node.write(snap, json.dumps(NVIDIA))
+    assert node.noise() == {}
 
 
 def container_on_nvidia(node, policy="always"):
@@ -235,6 +248,14 @@ def test_a_stopped_daemon_is_never_connected_to(node):
     node.stop("docker.service")
     with docker_server.serving(node, info) as server:
         assert node.facts().engines.docker.daemon is None
+        assert server.connections == []
+
+
+def test_a_single_look_asks_systemd_whether_the_daemon_is_stopping(node, monkeypatch):
+    monkeypatch.setattr(Root, "is_ours", True)
+    monkeypatch.setattr(process, "run", lambda argv, seconds: process.Outcome(3, "deactivating\n"))
+    with docker_server.serving(node, info) as server:
+        assert docker.read(Root(node.path), {}, ask=True).daemon.reason == "docker.service is stopping"
         assert server.connections == []
 
 

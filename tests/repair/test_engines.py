@@ -181,6 +181,17 @@ def test_what_only_a_person_can_correct_is_refused(node, docker, text, flags, re
     assert reason in engine(node).plan().refused
 
 
+def test_a_runtime_that_only_the_running_daemon_has_is_not_taken_away(node, docker):
+    docker.set(docker=engines.NVIDIA)
+    assert "no longer defines" in engine(node).plan(["docker_restart_pending"]).refused
+
+
+def test_install_leaves_the_systems_docker_alone_beside_a_snap(node, docker):
+    node.stop("docker.service")
+    node.start("snap.docker.dockerd.service")
+    assert engine(node, runtime="docker").plan_install().steps == ()
+
+
 def test_an_owner_stops_the_repair_but_not_the_diagnosis(node, docker):
     daemon_json(node, GONE)
     node.write("/home/kubernetes/bin/nvidia/lib64/libcuda.so.1")
@@ -218,6 +229,17 @@ def test_install_serves_each_runtime_or_only_the_one_that_is_named(node, crio):
     for runtime, kinds in {"auto": {"crio", "docker_restart"}, "crio": {"crio"}, "none": set()}.items():
         assert set(engine(node, runtime=runtime).plan_install().repairs) - {"labels", "probe", "docker"} == kinds
     assert "this node runs crio" in engine(node, runtime="k3s").plan_install().refused
+
+
+@pytest.mark.parametrize(("runtime", "path"), [("docker", DAEMON_JSON), ("crio", CRIO_NVIDIA)])
+def test_an_image_gets_the_config_and_nothing_is_started(node, runtime, path):
+    if runtime == "docker":
+        engines.docker(node)
+    else:
+        engines.crio(node, handler="")
+    plan = engine(node, runtime=runtime, stage="bake", vendor="nvidia").plan_install()
+    assert path in [step.as_json().get("write") for step in plan.steps]
+    assert not any("systemctl" in step.as_json().get("argv", ()) for step in plan.steps)
 
 
 def test_an_old_podman_gets_a_spec_without_groups_and_keeps_it(node):

@@ -34,7 +34,7 @@ ROWS: tuple[Check, ...] = (
         DOCKER_CONFIG_BROKEN,
         "Docker cannot start on its config, or lacks a usable nvidia runtime where one is needed.",
         docker.config_broken,
-        applies=(on.GPU, docker.IN_USE),
+        applies=(on.GPU, docker.CONFIGURED),
         alert_after=10 * MINUTE,
         severity="critical",
         repair="Add or correct the nvidia runtime without losing a setting, and reload Docker.",

@@ -122,6 +122,8 @@ class Engines:
     hook_program: str = ""  # the toolkit's nvidia-container-runtime-hook
     specs_beside_hook: tuple[str, ...] | Unknown = ()  # CDI specs that do not tell the hook to stand back
     other_docker: str = ""  # "snap" or "rootless", if such a daemon runs
+    # The config that Docker really reads, if NVIDIA's runtime stands only in /etc/docker/daemon.json.
+    docker_reads_instead: str = ""
     kubelet: bool = False  # one is installed, on its own or inside a distribution
 
 

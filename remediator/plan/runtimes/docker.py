@@ -30,6 +30,8 @@ def configure(case: Case) -> Iterator[Step]:
     if not case.wants(*checks.DOCKER_FAULTS) and not case.installing:
         return
     docker = judge.of(case.facts)
+    if known(case.facts.engines).other_docker and not docker.service.running:
+        return  # that daemon has a config of its own, and this one must not start beside it
     edits = list(_edit(case, docker)) if is_named or case.wants(checks.DOCKER_CONFIG_BROKEN) else []
     state = engine.state(case, UNIT)
     if state in ("active", "reloading") or (not state and docker.service.running):
@@ -69,10 +71,10 @@ def _explain_why_it_is_left(case: Case, docker: Docker, *, has_edits: bool) -> N
 def _while_running(case: Case, docker: Docker, edits: list[Step]) -> Iterator[Step]:
     if _needs_restart(case, docker, has_edits=bool(edits)):
         last = _restart(case, docker, edits)
-    elif edits or case.wants(checks.DOCKER_RESTART_PENDING):
+    elif edits or (case.wants(checks.DOCKER_RESTART_PENDING) and case.fails(checks.DOCKER_RESTART_PENDING)):
         reload = Activate(_RELOAD, UNIT, "reload", _validation(case, docker, edits))
         last = Step("Reload Docker, which stops no container, and check that it has the runtime", reload)
-    else:
+    else:  # a warning is left, since a reload would take the nvidia runtime from a daemon that still has it
         return
     engine.refuse_if_owned(case, "Docker")
     yield from engine.activated(edits, last)
@@ -84,6 +86,7 @@ def _needs_restart(case: Case, docker: Docker, *, has_edits: bool) -> bool:
         return True
     if case.installing and not docker.hook and toolkit.needs_packages(case) and not judge.is_bystander(case.facts):
         return True
+    is_pending = is_pending and case.fails(checks.DOCKER_RESTART_PENDING)
     if not is_pending and not has_edits:
         return False
     daemon = known(docker.daemon)
