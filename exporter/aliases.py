@@ -74,7 +74,7 @@ MOVED = {
     "remediator.plan.toolkit:REFRESH_UNIT": "remediator.plan.nvidia.cdi:REFRESH_UNIT",
     "remediator.plan.toolkit:cdi": "remediator.plan.nvidia.cdi:steps",
     "remediator.plan.units": "remediator.plan.provision.units",
-    "remediator.plan.vgpu": "remediator.plan.nvidia.vgpu",
+    "remediator.plan.vgpu": "exporter.host.vgpu",
 }
 
 

@@ -7,12 +7,15 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from exporter.host import fabric, versions
+from exporter.host import fabric, paths, versions
 from exporter.host.facts import Facts, Kernel, Package, maybe
 
 SIGN_MODULE = "Sign the module and enrol the key (mokutil --import), or install your distribution's signed module."
 CREATE_DEV_CHAR_LINKS = ("nvidia-ctk", "system", "create-dev-char-symlinks", "--create-all")
 REBOOT = ("systemctl", "reboot")
+LOAD = ("modprobe", "--all", "nvidia", "nvidia-uvm")
+RELOAD = f"modprobe --remove nvidia_drm nvidia_modeset nvidia_uvm nvidia && {shlex.join(LOAD)}"
+ACKNOWLEDGE = "nvidia-gpu-remediator ack"
 
 _INSTALL = {"debian": "apt-get install", "rhel": "dnf install", "suse": "zypper install"}
 _REINSTALL = {"debian": "apt-get install --reinstall", "rhel": "dnf reinstall", "suse": "zypper install --force"}
@@ -123,6 +126,22 @@ def then(first: str, command: str) -> str:
 def blacklist_nouveau(facts: Facts) -> str:
     initramfs = _INITRAMFS.get(_family(facts), "dracut --force --regenerate-all")
     return f"echo 'blacklist nouveau' >/etc/modprobe.d/blacklist-nouveau.conf && {initramfs} && systemctl reboot"
+
+
+def blacklist_lines(modules: Iterable[str]) -> list[str]:
+    """Return modprobe's lines against these modules. nova's display module would bring its core back."""
+    names = list(modules)
+    if "nova_core" in names:
+        names += ["nova", "nova_drm"]
+    return [f"blacklist {name}" for name in names]
+
+
+def blacklist(facts: Facts, modules: Iterable[str]) -> str:
+    """Return the commands that keep nouveau and these other modules from loading, and reboot."""
+    lines = blacklist_lines(name for name in modules if name != "nouveau")
+    if not lines:
+        return blacklist_nouveau(facts)
+    return f"printf '%s\\n' {shlex.join(lines)} >>{paths.RIVALS_BLACKLIST} && {blacklist_nouveau(facts)}"
 
 
 def _family(facts: Facts) -> str:

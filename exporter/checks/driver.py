@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from exporter.checks import commands, owned_driver, safety
-from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
+from exporter.checks import causes, commands, conditions, obstacles, owned_driver, safety
+from exporter.checks.verdict import Condition, Verdict, counted, failed, passed, skipped, warned
 from exporter.host import hardware, vendors, versions
 from exporter.host.facts import Facts, Kernel, Pci, PciDevice, known, maybe
 from exporter.host.root import UnreadableError
@@ -46,22 +46,21 @@ def _module_loaded(facts: Facts) -> Verdict:
     if loaded := known(facts.loaded):
         return passed(f"driver {loaded.version} is loaded")
     summary = f"the nvidia module is not loaded for {counted(len(known(facts.pci).gpus), 'GPU')}"
-    evidence = list(_logged(facts, "module_rejected", "probe_not_called"))
+    evidence = list(_logged(facts, "module_rejected", "probe_not_called", "gpu_unsupported"))
     owners, kernel = maybe(facts.owners), maybe(facts.kernel)
+    if cause := causes.not_loaded(facts):
+        summary = f"{summary}: {cause.reason}"
+        if cause.advice:
+            return failed(summary, cause.advice, evidence)
     if owners and owners.driver:
         return failed(summary, owned_driver.where_to_look(facts), evidence)
+    if rivals := _rivals(facts):
+        return failed(summary, safety.unless_reboot_is_unsafe(facts, commands.blacklist(facts, rivals)), evidence)
     if kernel is None:
         return failed(summary, "modprobe nvidia", evidence)
     if kernel.module is None:
-        fix = commands.restore_module(facts, kernel)
-        return failed(summary, fix, [f"kernel {kernel.release} has no nvidia module", *evidence])
-    readable = maybe(kernel.module.version) is not None
-    if readable and maybe(facts.signatures_enforced) and (rejection := safety.rejection(facts, kernel)):
-        return failed(summary, commands.SIGN_MODULE, [rejection, *evidence])
-    if any(_logged(facts, "module_rejected")):
-        return failed(summary, commands.SIGN_MODULE, evidence)
-    fix = "modprobe nvidia" if kernel.module.indexed else "depmod && modprobe nvidia"
-    return failed(summary, fix, [f"the module is at {kernel.module.path}", *evidence])
+        return failed(summary, commands.restore_module(facts, kernel), evidence)
+    return failed(summary, "modprobe nvidia", [f"the module is at {kernel.module.path}", *evidence])
 
 
 def version_mismatch(facts: Facts) -> Verdict:
@@ -79,16 +78,24 @@ def version_mismatch(facts: Facts) -> Verdict:
     kernel = maybe(facts.kernel)
     on_disk = maybe(kernel.module.version) if kernel and kernel.module else None
     evidence.append(f"the module on disk is {on_disk}" if on_disk else "no module on disk tells its version")
+    summary = f"the loaded module is {loaded.version}, but the libraries are {differing[0].version}"
     if {library.version for library in libraries.found} == {on_disk}:
-        fix = safety.unless_reboot_is_unsafe(facts, shlex.join(commands.REBOOT))
+        cause = obstacles.stale_initramfs(facts) or obstacles.old_module_at_boot(facts)
+        fix = _reload(facts, cause)
     else:
-        fix = commands.reinstall_driver(facts)
+        cause = obstacles.failed_build(facts, kernel, differing[0].version) if kernel else None
+        fix = cause.advice if cause else commands.reinstall_driver(facts)
         evidence.append("a reboot alone would not fix this")
-    return failed(
-        f"the loaded module is {loaded.version}, but the libraries are {differing[0].version}",
-        fix,
-        [*evidence, *_logged(facts, "api_mismatch")],
-    )
+    if cause:
+        summary = f"{summary}: {cause.reason}"
+    return failed(summary, fix, [*evidence, *_logged(facts, "api_mismatch")])
+
+
+def _reload(facts: Facts, cause: obstacles.Explanation | None) -> str:
+    if objections := safety.against_reload(facts):
+        return f"Do not reload the driver or reboot yet, since {objections[0]}"
+    reload = f"Stop whatever uses the GPUs, and run `{commands.RELOAD}`."
+    return f"{cause.advice} {reload}" if cause else reload
 
 
 def files_missing(facts: Facts) -> Verdict:
@@ -105,8 +112,7 @@ def files_missing(facts: Facts) -> Verdict:
         return failed(f"missing: {', '.join(gone)}", commands.reinstall_driver(facts), evidence)
     kernel = known(facts.kernel)
     if not kernel.module:
-        fix = commands.restore_module(facts, kernel)
-        return failed(f"missing: the nvidia module of kernel {kernel.release}", fix, _dkms_evidence(facts, kernel))
+        return _without_module(facts, kernel, f"missing: the nvidia module of kernel {kernel.release}")
     return passed("the libraries and the running kernel's module are in place")
 
 
@@ -127,6 +133,7 @@ def unsupported(facts: Facts) -> Verdict:
         }
         if needs:
             summary = f"the {state} driver {f'{version} {flavour}'.strip()} cannot drive {counted(len(needs), 'GPU')}"
+            summary += f": {next(iter(needs.values()))}"
             return failed(summary, "Install a driver that meets the needs above, then reboot.", needs.values(), needs)
     return passed(f"driver {drivers[0][1]} can drive these GPUs")
 
@@ -149,6 +156,11 @@ def next_boot(facts: Facts) -> Verdict:
     start = f"kernel {kernel.release} boots next"
     if fault := safety.module_fault(facts, kernel):
         return _next_boot_failure(facts, kernel, fault)
+    for objection in safety.against_next_boot(facts):
+        if objection.cause == safety.Cause.DISABLED and not known(facts.loaded):
+            return skipped("the module is disabled in this boot too")
+        if objection.cause != safety.Cause.OLD_MODULE_AT_BOOT:  # the mismatch that it causes has its own check
+            return failed(f"{start}, but {objection.reason}", objection.advice)
     assert kernel.module is not None
     version = known(kernel.module.version)
     if orphans := [dkms for dkms in maybe(facts.dkms) or () if not dkms.has_source and dkms.version != version]:
@@ -159,11 +171,35 @@ def next_boot(facts: Facts) -> Verdict:
 
 
 def nouveau_bound(facts: Facts) -> Verdict:
-    held = [gpu.address for gpu in known(facts.pci).gpus if gpu.driver == "nouveau"]
+    if stubbed := _needlessly_stubbed(facts):
+        summary = f"pci-stub holds {counted(len(stubbed), 'GPU')}, so the NVIDIA driver on this node has none"
+        return warned(summary, "Unless they are for guests, remove pci-stub.ids from the boot's settings.", stubbed)
+    held = [gpu.address for gpu in known(facts.pci).gpus if gpu.driver in causes.RIVALS]
     if not held:
         return passed("nouveau holds no GPU")
-    fix = safety.unless_reboot_is_unsafe(facts, commands.blacklist_nouveau(facts))
-    return failed(f"nouveau holds {counted(len(held), 'GPU')}", fix, held, held)
+    rivals = _rivals(facts)
+    fix = safety.unless_reboot_is_unsafe(facts, commands.blacklist(facts, rivals))
+    verb = "holds" if len(rivals) == 1 else "hold"
+    return failed(f"{' and '.join(rivals)} {verb} {counted(len(held), 'GPU')}", fix, held, held)
+
+
+def _rivals(facts: Facts) -> list[str]:
+    return sorted({causes.RIVALS[gpu.driver] for gpu in known(facts.pci).gpus if gpu.driver in causes.RIVALS})
+
+
+def _needlessly_stubbed(facts: Facts) -> list[str]:
+    """pci-stub usually keeps a GPU for a guest. That is unlikely where it has every GPU and nothing uses VFIO."""
+    libraries = maybe(facts.libraries)
+    if known(facts.pci).gpus or not (libraries and libraries.found) or obstacles.boot(facts).vfio_loaded:
+        return []
+    return [gpu.address for gpu in causes.passed_through(facts) if gpu.driver == "pci-stub"]
+
+
+def _gpu_or_stub(facts: Facts) -> str:
+    return "" if _needlessly_stubbed(facts) else conditions.GPU.unmet(facts)
+
+
+GPU_OR_STUB = Condition(conditions.GPU.text, _gpu_or_stub)
 
 
 def packages_broken(facts: Facts) -> Verdict:
@@ -174,6 +210,10 @@ def packages_broken(facts: Facts) -> Verdict:
         summary = f"dpkg left {counted(len(names), 'package')} unfinished: {', '.join(names)}"
         if packages.interrupted:
             evidence.append("dpkg was interrupted")
+        for build in maybe(obstacles.boot(facts).builds) or ():
+            cause = obstacles.explain_build(facts, build)
+            if cause.lasting and any(name.startswith(("linux-", "nvidia-")) for name in names):
+                return failed(summary, f"{cause} Afterwards, run `dpkg --configure -a`.", evidence)
         return failed(summary, "dpkg --configure -a", evidence)
     if packages.interrupted:
         return failed("dpkg was interrupted", "dpkg --configure -a", ["/var/lib/dpkg/updates is not empty"])
@@ -192,11 +232,13 @@ def _next_boot_failure(facts: Facts, kernel: Kernel, fault: safety.Objection) ->
     start, module = f"kernel {kernel.release} boots next", kernel.module
     rebuild = commands.restore_module(facts, kernel)
     if module is None:
-        return failed(f"{start}, and has no nvidia module", rebuild, _dkms_evidence(facts, kernel))
+        return _without_module(facts, kernel, f"{start}, and has no nvidia module")
     version = known(module.version)
     match fault.cause:
         case safety.Cause.OTHER_VERSION:
             summary = f"{start}, and its module is {version}, but the libraries are {safety.driver_version(facts)}"
+            if build := obstacles.failed_build(facts, kernel, safety.driver_version(facts)):
+                return failed(f"{summary}: {build.reason}", build.advice, [module.path])
             return failed(summary, rebuild, [module.path])
         case safety.Cause.OTHER_KERNEL:
             return failed(f"{start}, and its module was built for {module.built_for}", rebuild, [module.path])
@@ -204,6 +246,13 @@ def _next_boot_failure(facts: Facts, kernel: Kernel, fault: safety.Objection) ->
             fix = shlex.join(["depmod", kernel.release])
             return failed(f"{start}, and modprobe would not find its module", fix, [f"modules.dep omits {module.path}"])
     return failed(f"{start}, and Secure Boot would reject its module", commands.SIGN_MODULE, [fault.reason])
+
+
+def _without_module(facts: Facts, kernel: Kernel, summary: str) -> Verdict:
+    fix = commands.restore_module(facts, kernel)
+    if cause := causes.no_module(facts, kernel):
+        summary, fix = f"{summary}, since {cause.reason}", cause.advice or fix
+    return failed(summary, fix, _dkms_evidence(facts, kernel))
 
 
 def _dkms_evidence(facts: Facts, kernel: Kernel) -> Iterator[str]:

@@ -6,7 +6,8 @@ witness that this process has.
 
 import shlex
 
-from exporter.checks import commands, safety
+from exporter.checks import causes, commands, safety
+from exporter.checks.obstacles import Explanation
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
 from exporter.host import hardware
 from exporter.host.facts import Facts, Fault, GpuState, LoadedModule, known, maybe
@@ -33,8 +34,7 @@ def missing(facts: Facts) -> Verdict:
         findings.append(("", f"the bus shows {counted(len(pci.gpus), 'GPU')}; --expect.gpus is {facts.expected.gpus}"))
     summary = f"{working} of {counted(wanted, 'GPU')} {'works' if 1 in (working, wanted) else 'work'}"
     if findings:
-        fix = "Reboot once. If it is still missing, power-cycle the node, then call the hardware's vendor."
-        return _failed(summary, safety.unless_reboot_is_unsafe(facts, fix), findings)
+        return _missing_verdict(facts, summary, findings)
     if not loaded:
         return skipped("no driver is loaded")
     if idle:
@@ -54,6 +54,40 @@ def missing(facts: Facts) -> Verdict:
     return passed(summary)
 
 
+def outlasting_a_reboot(facts: Facts, addresses: tuple[str, ...]) -> Explanation | None:
+    """Return why these GPUs are missing, if a reboot would bring none of them back."""
+    found = [_why_missing(facts, address) for address in addresses]
+    shortfall = (facts.expected.gpus or 0) - len(known(facts.pci).gpus)
+    if shortfall > 0:
+        found.append(_kept_for_guests(facts, shortfall))
+    if all(explanation and explanation.lasting for explanation in found):
+        return next(iter(found), None)
+    return None
+
+
+def _missing_verdict(facts: Facts, summary: str, findings: list[_Finding]) -> Verdict:
+    addresses = tuple(sorted({address for address, _ in findings if address}))
+    if lasting := outlasting_a_reboot(facts, addresses):
+        return _failed(f"{summary}: {lasting.reason}", lasting.advice, findings)
+    if explanations := list(filter(None, (_why_missing(facts, address) for address in addresses))):
+        summary = f"{summary}: {explanations[0].reason}"
+    fix = "Reboot once. If it is still missing, power-cycle the node, then call the hardware's vendor."
+    return _failed(summary, safety.unless_reboot_is_unsafe(facts, fix), findings)
+
+
+def _why_missing(facts: Facts, address: str) -> Explanation | None:
+    gpu = next((gpu for gpu in known(facts.pci).gpus if gpu.address == address), None)
+    return causes.not_starting(facts, gpu) if gpu else None
+
+
+def _kept_for_guests(facts: Facts, shortfall: int) -> Explanation | None:
+    kept = causes.passed_through(facts)
+    if len(kept) < shortfall:
+        return None
+    advice = f"Remove the setting that gives them to {kept[0].driver}, or correct --expect.gpus."
+    return Explanation(f"{kept[0].driver} holds {counted(len(kept), 'GPU')}", advice, lasting=True)
+
+
 def needs_reset(facts: Facts) -> Verdict:
     findings = [_logged(facts, fault) for fault in _unresolved(facts) if fault.action == "reset_gpu"]
     for state in _states(facts):
@@ -64,8 +98,9 @@ def needs_reset(facts: Facts) -> Verdict:
     if not findings:
         return _nothing_found(facts, "no GPU needs a reset")
     addresses = sorted({address for address, _ in findings if address})
-    fix = shlex.join(["nvidia-smi", "--gpu-reset", *(["-i", ",".join(addresses)] if addresses else [])])
-    return _failed(f"{_subject(findings)} a reset", fix, findings)
+    reset = shlex.join(["nvidia-smi", "--gpu-reset", *(["-i", ",".join(addresses)] if addresses else [])])
+    # The Xid stays in the kernel's log, and would go on failing this check.
+    return _failed(f"{_subject(findings)} a reset", f"{reset} && {commands.ACKNOWLEDGE}", findings)
 
 
 def needs_reboot(facts: Facts) -> Verdict:
@@ -110,7 +145,7 @@ def _explained_elsewhere(facts: Facts, loaded: LoadedModule) -> set[str]:
     return {
         gpu.address
         for gpu in known(facts.pci).gpus
-        if gpu.driver == "nouveau" or hardware.unmet_need(gpu.device, loaded.version, loaded.flavour)
+        if gpu.driver in causes.RIVALS or hardware.unmet_need(gpu.device, loaded.version, loaded.flavour)
     }
 
 
@@ -119,6 +154,7 @@ def _not_working(facts: Facts) -> list[_Finding]:
     gpus = pci.gpus
     unbound = [gpu.address for gpu in gpus if pci.bindings and not gpu.driver]
     findings = [(address, f"{address} is bound to no driver") for address in unbound]
+    findings += [(gpu.address, f"{gpu.address} is bound to {gpu.driver}") for gpu in gpus if causes.is_taken(gpu)]
     findings += [_logged(facts, fault) for fault in _unresolved(facts) if fault.code == _FELL_OFF_THE_BUS]
     states, log = maybe(facts.gpu_states), maybe(facts.kernel_log)
     answering = {state.address for state in states or () if not state.lost}

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from exporter.checks import commands
+from exporter.checks import commands, obstacles
 from exporter.checks.containerd import harmful_template
 from exporter.host import hardware, versions
-from exporter.host.facts import Facts, Kernel, RuntimeState, Unknown, known, maybe
+from exporter.host.facts import Facts, Kernel, LoadedModule, RuntimeState, Unknown, known, maybe
 from exporter.host.root import UnreadableError
 
 _KUBERNETES_RELEASE = re.compile(r"v?(\d+)\.(\d+)\.(\d+)(?:-[\w.-]+)?(?:\+(?:rke2r|k3s)(\d+))?")
@@ -33,6 +33,10 @@ class Cause(Enum):
     UNSUITABLE = auto()
     LIBRARIES = auto()
     RUNTIME = auto()
+    DISABLED = auto()
+    FIRMWARE = auto()
+    INITRAMFS = auto()
+    OLD_MODULE_AT_BOOT = auto()
 
 
 # The faults of a kernel's module file, which a build or a reinstall corrects.
@@ -51,6 +55,9 @@ _CONSEQUENCES = {
     Cause.UNFINISHED_KERNEL: "the node might not come back",
     Cause.UNSUITABLE: "a GPU would be left without a driver",
     Cause.RUNTIME: "the node would not run pods afterwards",
+    Cause.FIRMWARE: "no GPU would start",
+    Cause.INITRAMFS: "the node would come up with an old module",
+    Cause.OLD_MODULE_AT_BOOT: "the node would come up with an old module",
 }
 
 
@@ -76,12 +83,25 @@ def against_reboot(
     found = [*_against_booting(facts), *against_runtime_restart(facts, runtime, kubernetes_version)]
     if nvidia:
         found += _as_far_as_known(lambda: _against_driver(facts, facts.next_kernel))
+        found += _as_far_as_known(lambda: against_next_boot(facts))
     return found
 
 
 def against_reload(facts: Facts) -> list[Objection]:
     """Return all that speaks against unloading the driver in order to load the one on disk."""
-    return _as_far_as_known(lambda: _against_driver(facts, facts.kernel))
+    found = _as_far_as_known(lambda: _against_driver(facts, facts.kernel))
+    return found + _as_far_as_known(lambda: _against_loading(facts, facts.kernel, at_boot=False))
+
+
+def against_next_boot(facts: Facts) -> Iterator[Objection]:
+    """Yield why the next boot would not start the driver, even though its kernel has the right module."""
+    if known(facts.owners).driver:
+        return
+    yield from _against_loading(facts, facts.next_kernel, at_boot=True)
+    if stale := obstacles.stale_initramfs(facts):
+        yield Objection(Cause.INITRAMFS, stale.reason, stale.advice)
+    if old := obstacles.old_module_at_boot(facts):
+        yield Objection(Cause.OLD_MODULE_AT_BOOT, old.reason, old.advice)
 
 
 def against_runtime_restart(
@@ -229,6 +249,20 @@ def _against_driver(facts: Facts, fact: Kernel | Unknown) -> Iterator[Objection]
         yield objection
     if missing := known(facts.libraries).missing:
         yield Objection(Cause.LIBRARIES, f"{' and '.join(missing)} would be missing", _REPAIR_THE_DRIVER)
+
+
+def _against_loading(facts: Facts, fact: Kernel | Unknown, *, at_boot: bool) -> Iterator[Objection]:
+    if known(facts.owners).driver:
+        return
+    for rule in obstacles.rules_for(facts, "nvidia"):
+        # Some sites disable the module so as to load it in their own way. This boot shows that their way works.
+        gets_around_it = at_boot and isinstance(facts.loaded, LoadedModule) and not rule.since_boot
+        disabled = obstacles.disabled(rule)
+        if disabled.lasting and not gets_around_it:
+            yield Objection(Cause.DISABLED, disabled.reason, disabled.advice)
+    kernel = known(fact)
+    if not _wrong_file(facts, kernel) and (firmware := obstacles.firmware_for(facts, kernel)):
+        yield Objection(Cause.FIRMWARE, firmware.reason, firmware.advice)
 
 
 def _wrong_file(facts: Facts, kernel: Kernel) -> Objection | None:

@@ -21,7 +21,10 @@ _OPTIONAL = (  # an older driver refuses the whole query for one field that it d
     "fabric.state",
     "fabric.status",
     "mig.mode.current",
+    "name",
 )
+_VGPU_NAME = re.compile(r".*-\d+[ABCQ]")  # "NVIDIA A10-24Q", "GRID A100D-2-20C"
+_LICENCE = re.compile(r"^GPU (\S+)$|^\s+License Status\s*: (Licensed|Unlicensed)\b", re.M)
 _ADDRESS = re.compile(r"([0-9a-f]{4,8})(:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 
 
@@ -33,7 +36,11 @@ def ask(command: list[str], addresses: list[str]) -> tuple[GpuState, ...]:
             if address not in states:
                 states |= {state.address: state for state in _query(command, fields, "-i", address)}
     found = [states[address] for address in sorted(states)]
-    return tuple(found if _REMAPS[0] in fields else _with_remaps(command, found))
+    if _REMAPS[0] not in fields:
+        found = _with_remaps(command, found)
+    if any(state.is_vgpu for state in found):
+        found = _with_licences(command, found)
+    return tuple(found)
 
 
 def parse(text: str) -> list[GpuState]:
@@ -80,6 +87,7 @@ def _state(row: dict[str, str]) -> GpuState:
         fabric_status=cell("fabric.status"),
         bus_reset=recovery == "reset" and "bus" in action,
         mig_enabled=cell("mig.mode.current") == "Enabled",
+        is_vgpu=_VGPU_NAME.fullmatch(cell("name")) is not None,
     )
     return _remapped(state, row)
 
@@ -91,6 +99,18 @@ def _with_remaps(command: list[str], states: list[GpuState]) -> list[GpuState]:
         raise UnreadableError(outcome.error)
     rows = {row["gpu_uuid"]: row for row in output.table(outcome.stdout, "gpu_uuid").rows}
     return [_remapped(state, rows.get(state.uuid, {})) for state in states]
+
+
+def _with_licences(command: list[str], states: list[GpuState]) -> list[GpuState]:
+    """Only the full report has a vGPU's licence. Without an answer, the other states still stand."""
+    licensed: dict[str, bool] = {}
+    address = ""
+    for bus_id, status in _LICENCE.findall(process.run([*command, "-q"], _TIMEOUT).stdout):
+        if bus_id:
+            address = _address(bus_id)
+        else:
+            licensed[address] = status == "Licensed"
+    return [replace(state, licensed=licensed.get(state.address)) if state.is_vgpu else state for state in states]
 
 
 def _remapped(state: GpuState, row: dict[str, str]) -> GpuState:

@@ -17,6 +17,7 @@ _SIGNED = b"~Module signature appended~\n"
 _FIELDS = {
     "version": re.compile(rb"version=(?<![a-z_]version=)([0-9]{3,4}(?:\.[0-9]{1,4}){1,2})[\0\n]"),
     "license": re.compile(rb"license=(NVIDIA|Dual MIT/GPL)[\0\n]"),
+    "firmware": re.compile(rb"firmware=(nvidia/[0-9.]{5,14}/gsp)"),
     "vermagic": re.compile(rb"vermagic=([!-~]{1,64})[ \0\n]"),
 }
 

@@ -16,7 +16,7 @@ _SYSFS = "/sys/module/nvidia"
 _BANNER = "/proc/driver/nvidia/version"
 _DKMS = "/var/lib/dkms"
 _NAME = r"nvidia(?:-current|-tesla(?:-\d+)?|-legacy-\d+xx|-srv)?(?:-open)?"
-_FILE = re.compile(rf"({_NAME})\.ko(?:\.(?:xz|zst|gz))?")
+FILE_NAME = re.compile(rf"({_NAME})\.ko(?:\.(?:xz|zst|gz))?")
 _VERSION = r"[0-9]{3,4}(?:\.[0-9]{1,4}){1,2}"
 # Where installers put the module, in depmod's order. modules.dep names any other place.
 _PLACES = (
@@ -73,6 +73,20 @@ def for_kernel(root: Root, release: str) -> Kernel:
     rule = re.search(r"^install nvidia modprobe -i (\S+)", root.text("/etc/modprobe.d/nvidia.conf"), re.M)
     path = next((path for path in paths if rule and _module_name(path) == rule[1]), paths[0])
     return Kernel(release, _describe(root, path, indexed=index is None or path in listed), headers)
+
+
+def changed_at(root: Root, kernel: Kernel) -> float:
+    """Return when a kernel's module last changed. A package brings its own mtime, but depmod runs after it."""
+    paths = [f"{top}/modules/{kernel.release}/modules.dep" for top in ("/lib", "/usr/lib")]
+    if kernel.module:
+        paths.append(kernel.module.path)
+    return max((found.st_mtime for found in map(root.stat, paths) if found), default=0)
+
+
+def is_indexed(root: Root, release: str, name: str) -> bool:
+    """Return whether modprobe would find one of the driver's other modules. Without an index it is assumed to."""
+    index = root.first(f"/lib/modules/{release}/modules.dep", f"/usr/lib/modules/{release}/modules.dep")
+    return not index or name in (root.parsed(index, _parse_companions) or ())
 
 
 def dkms(root: Root) -> tuple[DkmsModule, ...]:
@@ -134,13 +148,20 @@ def _parse_index(root: Root, path: str) -> tuple[str, ...]:
     return tuple(name for name in names if _module_name(name))
 
 
+def _parse_companions(root: Root, path: str) -> frozenset[str]:
+    """Return the names as modprobe is asked for them, without the infix of Debian's nvidia-current-uvm."""
+    stems = (line.partition(b".ko")[0].rpartition(b"/")[2] for line in root.lines(path, 64 * MIB))
+    names = (stem.decode(errors="replace") for stem in stems if stem.startswith((b"nv", b"gdr")))
+    return frozenset(re.sub(f"^{_NAME}", "nvidia", name).replace("-", "_") for name in names)
+
+
 def _search(root: Root, directory: str) -> list[str]:
     paths = (path for place in _PLACES for path in root.glob(f"{directory}/{place}/nvidia*.ko*"))
     return [path for path in paths if _module_name(path)]
 
 
 def _module_name(path: str) -> str:
-    match = _FILE.fullmatch(posixpath.basename(path))
+    match = FILE_NAME.fullmatch(posixpath.basename(path))
     return match[1] if match else ""
 
 
@@ -153,9 +174,8 @@ def _describe(root: Root, path: str, *, indexed: bool) -> ModuleFile:
         return ModuleFile(path, _module_name(path), Unknown(str(error)), indexed=indexed)
     flavour = _FLAVOURS.get(fields.get("license", ""), "")
     signature = _signature(root, bytes.fromhex(fields.get("signature", "")))
-    return ModuleFile(
-        path, _module_name(path), fields["version"], flavour, fields.get("vermagic", ""), indexed, signature
-    )
+    name, built_for = _module_name(path), fields.get("vermagic", "")
+    return ModuleFile(path, name, fields["version"], flavour, built_for, indexed, signature, "firmware" in fields)
 
 
 def _scan(root: Root, path: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from exporter.host.facts import Facts, maybe
 
 NOUVEAU_BLACKLIST = "/etc/modprobe.d/blacklist-nouveau.conf"
+RIVALS_BLACKLIST = "/etc/modprobe.d/blacklist-nvidia-conflicts.conf"
 IB_UMAD_AUTOLOAD = "/etc/modules-load.d/ib_umad.conf"
 DEV_CHAR_RULE = "/etc/udev/rules.d/71-nvidia-dev-char.rules"
 TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
@@ -55,7 +56,7 @@ REPOSITORIES = Files(
     "package repositories",
     (*APT_SOURCES, *DNF_SOURCES, *ZYPPER_SOURCES, *REPOSITORY_KEYS, DRIVER_PIN, NVLSM_PIN),
 )
-NOUVEAU = Files("nouveau's blacklist", (NOUVEAU_BLACKLIST,))
+NOUVEAU = Files("the blacklists of nouveau, nova and nvidiafb", (NOUVEAU_BLACKLIST, RIVALS_BLACKLIST))
 IB_UMAD = Files("ib_umad's autoload file", (IB_UMAD_AUTOLOAD,))
 UDEV_RULE = Files("our udev rule", (DEV_CHAR_RULE,))
 CDI_SPECS = Files("CDI specs", (CDI_REFRESH_SETTINGS,), _cdi_specs)

@@ -10,6 +10,9 @@ from exporter.host.root import Root, UnreadableError
 _DEVICES = "/sys/bus/pci/devices"
 _BRIDGE = 0x0680
 _PASSTHROUGH = ("vfio", "pci-stub", "pciback", "gim")  # gim shares an AMD GPU out among guests
+_INTEGRATED = (0x2B00, 0x2E12)  # Thor and GB10 have no memory of their own, and so no window onto it
+_BARS = 6
+_WIDE, _UNSET = 0x100000, 0x20000000  # the kernel's IORESOURCE_MEM_64 and IORESOURCE_UNSET
 
 
 def read(root: Root) -> Pci:
@@ -28,6 +31,34 @@ def read(root: Root) -> Pci:
     wanted = {vendors.of(gpu).stack(gpu.device).module for gpu in unwatched}
     modules = tuple(name for name in sorted(wanted) if root.exists(f"/sys/module/{name}"))
     return Pci(gpus, switches, retired, others, bindings, unwatched, modules)
+
+
+def unassigned_bars(root: Root, bus: Pci) -> tuple[tuple[str, int], ...]:
+    """Return each GPU that has no driver and lacks an address for a memory region, with that BAR's number."""
+    found = []
+    for gpu in bus.gpus:
+        if not gpu.driver and gpu.device not in _INTEGRATED:
+            bar = _first_unassigned(root, f"{_DEVICES}/{gpu.address}/resource")
+            if bar is not None:
+                found.append((gpu.address, bar))
+    return tuple(found)
+
+
+def _first_unassigned(root: Root, path: str) -> int | None:
+    """Look at the GPU's registers and its memory window. A 64-bit BAR takes two of the file's rows."""
+    try:
+        rows = [(int(start, 16), int(flags, 16)) for start, _, flags in map(str.split, root.text(path).splitlines())]
+    except ValueError:
+        raise UnreadableError(f"{path} is not a table of three numbers") from None
+    if len(rows) < _BARS:
+        return None
+    bar = 0
+    for _ in range(2):
+        start, flags = rows[bar]
+        if not start or flags & _UNSET:
+            return bar
+        bar += 2 if flags & _WIDE else 1
+    return None
 
 
 def _identify(root: Root, address: str) -> PciDevice | None:

@@ -10,7 +10,7 @@ from exporter.checks import catalogue as checks
 from exporter.checks.rows.toolkit import TOOLKIT_CONFIG_BROKEN
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.nvidia import quarantine, stack
+from remediator.plan.nvidia import boot, quarantine, stack
 from remediator.plan.runtimes import table as runtimes
 
 
@@ -26,6 +26,7 @@ class Planner:
 
 PLANNERS = (  # in the order in which their steps run
     Planner(quarantine.steps, (checks.GPU_NEEDS_REPLACEMENT,), alone=True),
+    Planner(boot.steps, checks.BOOT_FAULTS),  # first, since the links in /dev/char and the CDI spec name these devices
     Planner(
         stack.steps,
         (

@@ -122,7 +122,7 @@ def test_an_unsigned_module_needs_a_person_not_a_reboot(node, path, content):
     node.unload()
     for verdict in node.report().failures:
         assert verdict.fix.startswith("Sign the module")
-        assert "is not signed" in verdict.evidence[0]
+        assert "is not signed" in " ".join([verdict.summary, *verdict.evidence])
 
 
 @pytest.mark.parametrize("name", ["modprobe-key-rejected", "modprobe-lockdown"])

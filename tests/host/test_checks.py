@@ -57,9 +57,9 @@ def test_what_only_the_driver_knows(node, answer, failing):
     assert report["fabric_not_ready"].status != "skip"
 
 
-def test_a_reboot_is_advised_only_if_the_module_on_disk_fits(node):
+def test_a_reload_is_advised_only_if_the_module_on_disk_fits(node):
     upgrade(node)
-    assert node.report()["driver_version_mismatch"].fix == "systemctl reboot"
+    assert "modprobe --remove" in node.report()["driver_version_mismatch"].fix
     node.module(DRIVER)
     report = node.report()
     assert "a reboot alone would not fix this" in report["driver_version_mismatch"].evidence
@@ -139,7 +139,7 @@ def test_a_mark_resolves_only_the_xids_before_it(node):
     node.write(kernel.MARKS_PATH, kernel.serialise_marks([kernel.Mark(BOOT_ID, GPUS[0], 1000)]))
     assert node.noise() == {}
     node.log(xid, xid)
-    assert node.report()["gpu_needs_reset"].fix == f"nvidia-smi --gpu-reset -i {GPUS[0]}"
+    assert node.report()["gpu_needs_reset"].fix == f"nvidia-smi --gpu-reset -i {GPUS[0]} && nvidia-gpu-remediator ack"
     node.write(kernel.MARKS_PATH, "{")
     assert node.report()["gpu_needs_reset"].status == "unknown"
 

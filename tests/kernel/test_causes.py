@@ -100,6 +100,12 @@ def test_a_saved_log_advises_no_reboot_for_missing_firmware():
     assert "GSP firmware" in explain(NO_FIRMWARE, INIT_FAILED)
 
 
+def test_a_pending_remap_gets_a_reset_when_convenient_and_fails_no_check():
+    lines = [xid(63, "pid=1, Row Remapper: New row marked for remapping, reset gpu to activate.")]
+    assert "Next: reset the GPU when convenient" in "".join(LogReport(Policy(), False).as_text(lines))
+    assert replay(lines).unresolved() == ()
+
+
 @FRAMES
 @pytest.mark.parametrize(
     "forged",

@@ -23,7 +23,7 @@ ROWS: tuple[Check, ...] = (
         applies=(on.GPU_NOW_OR_BEFORE,),
         alert_after=5 * MINUTE,
         severity="critical",
-        repair="Reboot once; then it is a person's job.",
+        repair="Reboot once, unless the cause would outlast that; then it is a person's job.",
         repairs=(kinds.START_FABRIC_MANAGER, kinds.REBOOT),
         edits=row.AFTER_LOADING,
     ),

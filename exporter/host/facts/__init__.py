@@ -126,6 +126,8 @@ class GpuState:
     fabric_status: str = ""
     bus_reset: bool = False  # the reset that the driver asks for is one of the PCIe bus
     mig_enabled: bool = False
+    is_vgpu: bool = False
+    licensed: bool | None = None  # None: it needs no licence, or the driver has not said
 
 
 @dataclass(frozen=True)

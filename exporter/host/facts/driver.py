@@ -23,6 +23,7 @@ class ModuleFile:
     built_for: str = ""  # the kernel release in its vermagic
     indexed: bool = True  # listed in modules.dep
     signature: Literal["none", "not_enrolled", "present"] = "none"
+    uses_firmware: bool = False  # it names GSP firmware files
 
 
 @dataclass(frozen=True)

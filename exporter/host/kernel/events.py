@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+REMAP_PENDING = 63
 OFF_THE_BUS = 79
 RECOVERY_ACTION = 154
 

@@ -183,6 +183,8 @@ def _tallies(state: LogState) -> Iterator[str]:
 def _advice(tally: Tally) -> str:
     if tally.withdrawn and tally.action != "ignore":
         return "withdrawn by the driver"
+    if (tally.kind, tally.code, tally.action) == ("xid", events.REMAP_PENDING, "ignore"):
+        return "reset the GPU when convenient, so that the bad memory goes out of use"
     return "run `nvidia-gpu-exporter doctor` on the node" if tally.kind in _HINTS else _ADVICE[tally.action]
 
 

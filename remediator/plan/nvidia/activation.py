@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 from exporter.checks import catalogue as checks
-from exporter.checks import commands, safety
+from exporter.checks import causes, commands, gpus, safety
 from exporter.checks.safety import Cause
 from exporter.host.facts import known, maybe
 from remediator.errors import RefusedError
 from remediator.plan.actions import Load, Reboot
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import escalation, modules, reload, reset
+from remediator.plan.nvidia import escalation, initramfs, reload, reset, rivals
 from remediator.plan.nvidia.driver import OnDisk
 from remediator.plan.nvidia.escalation import Way
 from remediator.plan.nvidia.pause import ANSWER
 from remediator.plan.runtimes import rancher
 
-_LOAD = Load(("modprobe", "--all", "nvidia", "nvidia-uvm"))
+_LOAD = Load(commands.LOAD)
 
 
 def choose(case: Case, disk: OnDisk) -> Way:
@@ -44,6 +44,23 @@ def steps(case: Case, way: Way, disk: OnDisk) -> list[Step]:
         refuse_after_a_reboot(case)
     if way == "reboot":
         return escalation.with_its_costs(case, _reboot(case, disk))
+    return [*_for_the_next_boot(case, disk), *_without_a_reboot(case, way, disk)]
+
+
+def _for_the_next_boot(case: Case, disk: OnDisk) -> list[Step]:
+    """Return the rebuild of a stale initramfs, without which the next boot would undo a reload."""
+    if disk.fresh:
+        return []
+    if case.wants(checks.NEXT_BOOT_WITHOUT_DRIVER):
+        for objection in safety.against_next_boot(case.facts):
+            if objection.cause in (Cause.DISABLED, Cause.FIRMWARE):
+                raise RefusedError(f"After the next boot, {objection}")
+    if not case.wants(checks.NEXT_BOOT_WITHOUT_DRIVER, checks.DRIVER_VERSION_MISMATCH):
+        return []
+    return part_of("driver_build", initramfs.steps(case))
+
+
+def _without_a_reboot(case: Case, way: Way, disk: OnDisk) -> list[Step]:
     if way == "driver_load":
         return _load(case, disk)
     if way == "driver_reload":
@@ -82,13 +99,10 @@ def _reset_or_reboot(case: Case) -> Way:
 
 
 def _load(case: Case, disk: OnDisk) -> list[Step]:
-    log = maybe(case.facts.kernel_log)
-    rejections = [fault for fault in log.other if fault.kind == "module_rejected"] if log else []
-    if rejections and not disk.steps:
-        raise RefusedError(
-            f"The kernel has already rejected a module ({rejections[0].summary}). {commands.SIGN_MODULE} "
-            "Then run `modprobe nvidia`."
-        )
+    if obstacle := causes.against_loading(case.facts, new_module=bool(disk.steps)):
+        raise RefusedError(str(obstacle))
+    if blacklisted := causes.blacklisted(case.facts):
+        case.notes.append(str(blacklisted))
     load = Step("Load the driver", _LOAD, "driver_load")
     if case.wants(checks.GPU_NEEDS_RESET):  # loading the driver does not clear an Xid, and the reset needs the driver
         return [load, *reset.steps(case)]
@@ -96,13 +110,25 @@ def _load(case: Case, disk: OnDisk) -> list[Step]:
 
 
 def _reboot(case: Case, disk: OnDisk) -> Iterator[Step]:
-    refuse_unsafe_reboot(case, _removed_for_a_reboot(case, disk))
-    against_nouveau = case.fails(checks.NOUVEAU_BOUND) and case.wants(checks.NOUVEAU_BOUND, checks.DRIVER_NOT_LOADED)
-    if against_nouveau and not disk.fresh:  # a fresh driver's steps include the blacklist
-        yield from part_of("nouveau", modules.blacklist_nouveau(case))
+    _refuse_futile_reboot(case, disk)
+    # The steps below rebuild a stale initramfs.
+    refuse_unsafe_reboot(case, _removed_for_a_reboot(case, disk) | {Cause.INITRAMFS})
+    against_a_rival = case.fails(checks.NOUVEAU_BOUND) and case.wants(checks.NOUVEAU_BOUND, checks.DRIVER_NOT_LOADED)
+    if against_a_rival and not disk.fresh:  # a fresh driver's steps include the blacklist
+        yield from part_of("nouveau", rivals.blacklist(case))
+    else:
+        yield from part_of("reboot", initramfs.steps(case))
     yield Step("Reboot", Reboot(commands.REBOOT), "reboot")
     if not known(case.facts.owners).driver:  # a headless node may load the driver only when asked
         yield from part_of("reboot", [Step("Load the driver, unless the boot did", _LOAD), ANSWER])
+
+
+def _refuse_futile_reboot(case: Case, disk: OnDisk) -> None:
+    """Refuse a reboot that would bring back no missing GPU. A new driver may change that, and so gets its reboot."""
+    if disk.fresh or not case.wants(checks.GPU_MISSING):
+        return
+    if cause := gpus.outlasting_a_reboot(case.facts, case.report[checks.GPU_MISSING].gpus):
+        raise RefusedError(f"A reboot would change nothing, since {cause.reason}. {cause.advice}")
 
 
 def _refuse_unsafe(what: str, objections: list[safety.Objection], removed: frozenset[Cause]) -> None:
@@ -118,7 +144,7 @@ def _removed_for_a_reload(disk: OnDisk) -> frozenset[Cause]:
 
 def _removed_for_a_reboot(case: Case, disk: OnDisk) -> frozenset[Cause]:
     if disk.fresh:
-        return safety.MODULE_FILE | {Cause.LIBRARIES, Cause.UNSUITABLE}
+        return safety.MODULE_FILE | {Cause.LIBRARIES, Cause.UNSUITABLE, Cause.FIRMWARE, Cause.OLD_MODULE_AT_BOOT}
     removed: set[Cause] = set()
     restores_the_driver = bool(disk.steps) and case.wants(*checks.DRIVER_FAULTS)
     if restores_the_driver:

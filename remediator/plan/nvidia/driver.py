@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 
 from exporter.checks import catalogue as checks
-from exporter.checks import safety
+from exporter.checks import obstacles, safety
 from exporter.checks.driver import is_installed
 from exporter.host import hardware, versions
 from exporter.host.facts import Kernel, known, maybe
 from remediator.errors import RefusedError
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import fresh_driver, local_driver, modules, restore
+from remediator.plan.nvidia import fresh_driver, local_driver, modules, restore, rivals, signed_modules
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def on_disk(case: Case) -> OnDisk:
 def _install(case: Case) -> OnDisk:
     steps = fresh_driver.steps(case, replacing=is_installed(case.facts))
     if not known(case.facts.loaded):
-        steps += modules.blacklist_nouveau(case)
+        steps += rivals.blacklist(case)
     return OnDisk(part_of("driver_install", steps), fresh=True, next_boot_mended=True)
 
 
@@ -48,14 +48,29 @@ def _restore(case: Case) -> OnDisk:
     unfit = [kernel for kernel in kernels if safety.misfit(facts, kernel)]
     if running not in unfit and not for_next_boot:
         unfit = []  # the next kernel alone is the business of its own check
-    if unfit == [running] and not restore.can_rebuild(case, running) and _next_kernel_serves(case):
+    hopeless = {kernel: failure for kernel in unfit if (failure := _would_fail_again(case, kernel))}
+    can_rebuild = restore.can_rebuild(case, running) and running not in hopeless
+    if unfit == [running] and not can_rebuild and _next_kernel_serves(case):
         return OnDisk(restore.steps(case, [], []), only_next_kernel=True)
+    for kernel, failure in hopeless.items():
+        if kernel == running or for_next_boot:
+            raise RefusedError(str(failure))
+        kernels.remove(kernel)  # the running kernel's repair goes ahead without it
+        unfit.remove(kernel)
 
     steps = restore.steps(case, kernels, unfit)
     # Steps that touch the driver's packages already count as driver_install. So does a build under a loaded driver.
     if case.wants(checks.DRIVER_FILES_MISSING) and known(facts.loaded):
         steps = part_of("driver_install", steps)
     return OnDisk(part_of("driver_build", steps), next_boot_mended=for_next_boot or maybe(facts.next_kernel) in unfit)
+
+
+def _would_fail_again(case: Case, kernel: Kernel) -> obstacles.Explanation | None:
+    """Return why the last build for this kernel failed, if the repair would only repeat it."""
+    if not kernel.headers or (signed_modules.can_replace_dkms(case) and modules.would_be_rejected(case)):
+        return None
+    failure = obstacles.failed_build(case.facts, kernel, safety.driver_version(case.facts))
+    return failure if failure and failure.lasting else None
 
 
 def _kernels_in_scope(case: Case) -> list[Kernel]:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from exporter.checks import catalogue as checks
-from exporter.host import hardware, versions
+from exporter.host import hardware, versions, vgpu
 from exporter.host.facts import Kernel, PciDevice, known
 from remediator.errors import RefusedError
 from remediator.plan import packages
 from remediator.plan.actions import BRANCH, VERSION, Argv, Choose
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import fabric, local_driver, modules, signed_modules, sources, vgpu
+from remediator.plan.nvidia import fabric, local_driver, modules, signed_modules, sources
 from remediator.plan.nvidia.sources import Need, Source
 from remediator.plan.packages import DriverRequest, Want, repositories
 

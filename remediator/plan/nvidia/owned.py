@@ -7,8 +7,8 @@ from exporter.host.facts.owners import CONTAINER_HOST
 from remediator.errors import RefusedError
 from remediator.plan.case import Case
 
-# Their verdicts already name the owner, and say what to do.
-_EXPLAINED = (checks.DRIVER_VERSION_MISMATCH, checks.DRIVER_FILES_MISSING, *checks.FABRIC_FAULTS)
+# Their verdicts already name the cause or the owner, and say what to do.
+_EXPLAINED = (*checks.DRIVER_FAULTS, *checks.FABRIC_FAULTS)
 
 
 def refuse(case: Case) -> None:
@@ -18,7 +18,7 @@ def refuse(case: Case) -> None:
     for name in _EXPLAINED:
         if case.wants(name):
             raise RefusedError(case.report[name].fix)
-    names = [checks.DRIVER_NOT_LOADED, *checks.WRONG_DRIVER]
+    names = [*checks.WRONG_DRIVER]
     if owners.driver == CONTAINER_HOST:  # a container's reboot leaves the kernel and the GPUs as they are
         names += [checks.NOUVEAU_BOUND, *checks.GPU_FAULTS]
     if case.wants(*names):

@@ -160,5 +160,5 @@ def _index(kernel: Kernel) -> Step:
 def _no_package(case: Case, problem: str, advice: str) -> RefusedError:
     problem = problem[0].upper() + problem[1:]
     if known(case.facts.libraries).runfile:
-        return RefusedError(f"{problem}, and the driver came from a .run file. Run it again.")
+        return RefusedError(f"{problem}, and the driver came from a .run file. Run it again, with --dkms.")
     return RefusedError(f"{problem}, and no installed package can fix that. {advice}")
