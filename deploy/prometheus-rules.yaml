@@ -63,11 +63,11 @@ groups:
       check: next_boot_without_driver
       severity: warning
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install the headers and build
-        the module with DKMS. Signing is a person''s job.'
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Build the module with DKMS,
+        or rebuild a stale initramfs. Signing is a person''s job.'
       runbook: docs/runbook.md#next_boot_without_driver
-      summary: '{{ or $labels.node $labels.instance }}: The kernel that boots next has no fitting module, or Secure Boot
-        would reject it'
+      summary: '{{ or $labels.node $labels.instance }}: The kernel that boots next has no fitting module, or its module
+        would not work'
   - alert: NvidiaHostNouveauBound
     expr: nvidia_host_check_failed{check="nouveau_bound"} == 1
     for: 10m
@@ -75,10 +75,11 @@ groups:
       check: nouveau_bound
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Blacklist nouveau, rebuild
-        the initramfs and reboot.'
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Blacklist it, rebuild the initramfs
+        and reboot.'
       runbook: docs/runbook.md#nouveau_bound
-      summary: '{{ or $labels.node $labels.instance }}: The nouveau driver holds a GPU'
+      summary: '{{ or $labels.node $labels.instance }}: One of the kernel''s own drivers holds a GPU: nouveau, nova or
+        nvidiafb'
   - alert: NvidiaHostPackagesBroken
     expr: nvidia_host_check_failed{check="packages_broken"} == 1
     for: 30m
@@ -90,6 +91,53 @@ groups:
         that installs a package.'
       runbook: docs/runbook.md#packages_broken
       summary: '{{ or $labels.node $labels.instance }}: dpkg has half-installed packages, or was interrupted'
+  - alert: NvidiaHostDeviceNodesMissing
+    expr: nvidia_host_check_failed{check="device_nodes_missing"} == 1
+    for: 10m
+    labels:
+      check: device_nodes_missing
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Create them, and add a udev
+        rule that does so at each boot.'
+      runbook: docs/runbook.md#device_nodes_missing
+      summary: '{{ or $labels.node $labels.instance }}: nvidia-uvm or CUDA''s device nodes are missing, and their first
+        use cannot create them'
+  - alert: NvidiaHostModuleNotLoaded
+    expr: nvidia_host_check_failed{check="module_not_loaded"} == 1
+    for: 10m
+    labels:
+      check: module_not_loaded
+      severity: warning
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Load it, unless the kernel
+        has already refused it.'
+      runbook: docs/runbook.md#module_not_loaded
+      summary: '{{ or $labels.node $labels.instance }}: A GPUDirect module, such as nvidia-peermem, is configured to load
+        at boot and is not loaded'
+  - alert: NvidiaHostMigWithoutInstances
+    expr: nvidia_host_check_failed{check="mig_without_instances"} == 1
+    for: 15m
+    labels:
+      check: mig_without_instances
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Apply nvidia-mig-manager''s
+        layout, if the node has one.'
+      runbook: docs/runbook.md#mig_without_instances
+      summary: '{{ or $labels.node $labels.instance }}: A GPU is in MIG mode and has no instances, so nothing can run
+        on it'
+  - alert: NvidiaHostVgpuUnlicensed
+    expr: nvidia_host_check_failed{check="vgpu_unlicensed"} == 1
+    for: 15m
+    labels:
+      check: vgpu_unlicensed
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Enable and start nvidia-gridd.
+        The licence itself is a person''s job.'
+      runbook: docs/runbook.md#vgpu_unlicensed
+      summary: '{{ or $labels.node $labels.instance }}: A vGPU has no licence, or its licence daemon does not run'
   - alert: NvidiaHostToolkitMissing
     expr: nvidia_host_check_failed{check="toolkit_missing"} == 1
     for: 15m
@@ -120,6 +168,18 @@ groups:
       description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install that version.'
       runbook: docs/runbook.md#toolkit_not_expected
       summary: '{{ or $labels.node $labels.instance }}: The container toolkit''s version differs from --expect.toolkit'
+  - alert: NvidiaHostToolkitConfigBroken
+    expr: nvidia_host_check_failed{check="toolkit_config_broken"} == 1
+    for: 15m
+    labels:
+      check: toolkit_config_broken
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Correct the setting, where
+        its right value is certain.'
+      runbook: docs/runbook.md#toolkit_config_broken
+      summary: '{{ or $labels.node $labels.instance }}: The container toolkit''s config.toml cannot be loaded, or has
+        a setting that keeps containers from their GPUs'
   - alert: NvidiaHostCdiStale
     expr: nvidia_host_check_failed{check="cdi_stale"} == 1
     for: 5m
@@ -130,8 +190,8 @@ groups:
       description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Regenerate it, through its
         owner if it has one.'
       runbook: docs/runbook.md#cdi_stale
-      summary: '{{ or $labels.node $labels.instance }}: The CDI spec in force no longer matches the node, cannot be parsed
-        or conflicts with another'
+      summary: '{{ or $labels.node $labels.instance }}: The CDI spec no longer matches the node, cannot be parsed, conflicts
+        with another, or is needed and missing'
   - alert: NvidiaHostDevCharLinksMissing
     expr: nvidia_host_check_failed{check="dev_char_links_missing"} == 1
     for: 30m
@@ -154,7 +214,8 @@ groups:
       description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add the handler without losing
         a setting, and restart containerd.'
       runbook: docs/runbook.md#containerd_runtime_missing
-      summary: '{{ or $labels.node $labels.instance }}: containerd''s config has no usable nvidia handler'
+      summary: '{{ or $labels.node $labels.instance }}: containerd has no usable nvidia handler, or will have none after
+        its next restart'
   - alert: NvidiaHostContainerdTemplateBare
     expr: nvidia_host_check_failed{check="containerd_template_bare"} == 1
     for: 10m
@@ -177,6 +238,134 @@ groups:
       description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
       runbook: docs/runbook.md#containerd_restart_pending
       summary: '{{ or $labels.node $labels.instance }}: The NVIDIA runtime''s config changed after containerd started'
+  - alert: NvidiaHostContainerdDown
+    expr: nvidia_host_check_failed{check="containerd_down"} == 1
+    for: 10m
+    labels:
+      check: containerd_down
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service, unless
+        it was stopped on purpose or its config is at fault.'
+      runbook: docs/runbook.md#containerd_down
+      summary: '{{ or $labels.node $labels.instance }}: The containerd that should run this node''s pods is stopped, or
+        does not serve CRI'
+  - alert: NvidiaHostDockerConfigBroken
+    expr: nvidia_host_check_failed{check="docker_config_broken"} == 1
+    for: 10m
+    labels:
+      check: docker_config_broken
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the nvidia runtime
+        without losing a setting, and reload Docker.'
+      runbook: docs/runbook.md#docker_config_broken
+      summary: '{{ or $labels.node $labels.instance }}: Docker cannot start on its config, or lacks a usable nvidia runtime
+        where one is needed'
+  - alert: NvidiaHostDockerDown
+    expr: nvidia_host_check_failed{check="docker_down"} == 1
+    for: 10m
+    labels:
+      check: docker_down
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Start it, unless it was stopped
+        on purpose.'
+      runbook: docs/runbook.md#docker_down
+      summary: '{{ or $labels.node $labels.instance }}: Docker is enabled, but is not running'
+  - alert: NvidiaHostDockerRestartPending
+    expr: nvidia_host_check_failed{check="docker_restart_pending"} == 1
+    for: 30m
+    labels:
+      check: docker_restart_pending
+      severity: warning
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reload Docker where that is
+        enough, and restart it otherwise.'
+      runbook: docs/runbook.md#docker_restart_pending
+      summary: '{{ or $labels.node $labels.instance }}: The running Docker has not taken up the container toolkit, or
+        a change to the NVIDIA runtime''s config'
+  - alert: NvidiaHostPodmanCdiUnusable
+    expr: nvidia_host_check_failed{check="podman_cdi_unusable"} == 1
+    for: 10m
+    labels:
+      check: podman_cdi_unusable
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Generate a spec that this Podman
+        reads, where it looks for one.'
+      runbook: docs/runbook.md#podman_cdi_unusable
+      summary: '{{ or $labels.node $labels.instance }}: Podman has no CDI spec that it can read'
+  - alert: NvidiaHostOciHookBroken
+    expr: nvidia_host_check_failed{check="oci_hook_broken"} == 1
+    for: 10m
+    labels:
+      check: oci_hook_broken
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Remove it where containers
+        can do without it, and correct it otherwise.'
+      runbook: docs/runbook.md#oci_hook_broken
+      summary: '{{ or $labels.node $labels.instance }}: NVIDIA''s OCI hook for Podman or CRI-O is invalid, names a program
+        that is gone, or conflicts with CDI'
+  - alert: NvidiaHostCrioRuntimeMissing
+    expr: nvidia_host_check_failed{check="crio_runtime_missing"} == 1
+    for: 10m
+    labels:
+      check: crio_runtime_missing
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the handler
+        in a drop-in, and restart CRI-O.'
+      runbook: docs/runbook.md#crio_runtime_missing
+      summary: '{{ or $labels.node $labels.instance }}: CRI-O cannot start on its config, or has no usable nvidia handler,
+        OCI hook or CDI spec'
+  - alert: NvidiaHostCrioDown
+    expr: nvidia_host_check_failed{check="crio_down"} == 1
+    for: 10m
+    labels:
+      check: crio_down
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart it, unless it was stopped
+        on purpose.'
+      runbook: docs/runbook.md#crio_down
+      summary: '{{ or $labels.node $labels.instance }}: CRI-O is enabled, but is not running or not ready'
+  - alert: NvidiaHostCrioRestartPending
+    expr: nvidia_host_check_failed{check="crio_restart_pending"} == 1
+    for: 30m
+    labels:
+      check: crio_restart_pending
+      severity: warning
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
+      runbook: docs/runbook.md#crio_restart_pending
+      summary: '{{ or $labels.node $labels.instance }}: The running CRI-O has not taken up a change to the NVIDIA runtime''s
+        config'
+  - alert: NvidiaHostOperatorStuck
+    expr: nvidia_host_check_failed{check="operator_stuck"} == 1
+    for: 15m
+    labels:
+      check: operator_stuck
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It names the stage, and
+        the reason from that pod''s log.'
+      runbook: docs/runbook.md#operator_stuck
+      summary: '{{ or $labels.node $labels.instance }}: The GPU Operator does not get past its driver, toolkit, CUDA or
+        plugin validation'
+  - alert: NvidiaHostDevicePluginUnregistered
+    expr: nvidia_host_check_failed{check="device_plugin_unregistered"} == 1
+    for: 15m
+    labels:
+      check: device_plugin_unregistered
+      severity: critical
+    annotations:
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It gives the reason from
+        the plugin''s log.'
+      runbook: docs/runbook.md#device_plugin_unregistered
+      summary: '{{ or $labels.node $labels.instance }}: The device plugin runs on this node, but offers the kubelet no
+        GPU'
   - alert: NvidiaHostFabricManagerMissing
     expr: nvidia_host_check_failed{check="fabric_manager_missing"} == 1
     for: 10m
@@ -228,8 +417,8 @@ groups:
       check: gpu_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot once; then it is a person''s
-        job.'
+      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot once, unless the cause
+        would outlast that; then it is a person''s job.'
       runbook: docs/runbook.md#gpu_missing
       summary: '{{ or $labels.node $labels.instance }}: Fewer GPUs work than the bus shows, or than are expected'
   - alert: NvidiaHostGpuNeedsReset

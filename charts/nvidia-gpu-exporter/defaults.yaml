@@ -117,10 +117,17 @@ remediator:
       fabric_manager: auto
       reboot: approve
       driver_reload: auto
+      boot_setup: auto
       toolkit: auto
+      toolkit_drain: auto
+      toolkit_config: auto
       cdi: auto
       dev_char_links: auto
       containerd: auto
+      docker: auto
+      docker_restart: approve
+      oci_hook: auto
+      crio: auto
       gpu_reset: auto
       quarantine: auto
     maxDisrupted: 1

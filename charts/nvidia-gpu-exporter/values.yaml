@@ -352,7 +352,7 @@ remediator:
     automatic: false
     # BEGIN repairs: written by `make generate`
     # -- `auto`, `approve` or `off` for each kind of repair. A plan takes the strictest of its kinds
-    # @default -- `driver_install: approve`, `reboot: approve`; the rest are `auto`
+    # @default -- `driver_install: approve`, `reboot: approve`, `docker_restart: approve`; the rest are `auto`
     repairs:
       driver_load: auto  # Load the driver
       driver_build: auto  # Install a kernel's headers, and build the module with DKMS
@@ -361,10 +361,17 @@ remediator:
       fabric_manager: auto  # Install or restart Fabric Manager
       reboot: approve  # Reboot the node
       driver_reload: auto  # Reload the driver
+      boot_setup: auto  # Restore device nodes, modules, MIG instances or the licence daemon
       toolkit: auto  # Install or align the container toolkit
+      toolkit_drain: auto  # Install or align the container toolkit while containers depend on its legacy hook
+      toolkit_config: auto  # Correct the container toolkit's config.toml
       cdi: auto  # Regenerate the CDI spec, and remove any second one
       dev_char_links: auto  # Create the links in /dev/char, and a udev rule that keeps them
       containerd: auto  # Correct containerd's config and restart it
+      docker: auto  # Correct Docker's config, and keep its containers running
+      docker_restart: approve  # Restart Docker, which stops its containers
+      oci_hook: auto  # Correct or remove NVIDIA's OCI hook
+      crio: auto  # Correct CRI-O's config and restart it
       gpu_reset: auto  # Reset a GPU
       quarantine: auto  # Keep the node out of service
     # END repairs

@@ -66,9 +66,9 @@ rules:
   expr: nvidia_host_check_failed{check="next_boot_without_driver"} == 1
   labels:
     check: next_boot_without_driver
-  summary: '${node}: The kernel that boots next has no fitting module, or Secure Boot would reject it'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install the headers and build the
-    module with DKMS. Signing is a person''s job.'
+  summary: '${node}: The kernel that boots next has no fitting module, or its module would not work'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Build the module with DKMS, or
+    rebuild a stale initramfs. Signing is a person''s job.'
   runbook: runbook.md#next_boot_without_driver
 - alert: NvidiaHostNouveauBound
   values: host.rules.checks.nouveau_bound
@@ -78,9 +78,9 @@ rules:
   expr: nvidia_host_check_failed{check="nouveau_bound"} == 1
   labels:
     check: nouveau_bound
-  summary: '${node}: The nouveau driver holds a GPU'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Blacklist nouveau, rebuild the
-    initramfs and reboot.'
+  summary: '${node}: One of the kernel''s own drivers holds a GPU: nouveau, nova or nvidiafb'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Blacklist it, rebuild the initramfs
+    and reboot.'
   runbook: runbook.md#nouveau_bound
 - alert: NvidiaHostPackagesBroken
   values: host.rules.checks.packages_broken
@@ -94,6 +94,54 @@ rules:
   description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It blocks every repair that
     installs a package.'
   runbook: runbook.md#packages_broken
+- alert: NvidiaHostDeviceNodesMissing
+  values: host.rules.checks.device_nodes_missing
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="device_nodes_missing"} == 1
+  labels:
+    check: device_nodes_missing
+  summary: '${node}: nvidia-uvm or CUDA''s device nodes are missing, and their first use cannot create them'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Create them, and add a udev rule
+    that does so at each boot.'
+  runbook: runbook.md#device_nodes_missing
+- alert: NvidiaHostModuleNotLoaded
+  values: host.rules.checks.module_not_loaded
+  defaults:
+    for: 10m
+    severity: warning
+  expr: nvidia_host_check_failed{check="module_not_loaded"} == 1
+  labels:
+    check: module_not_loaded
+  summary: '${node}: A GPUDirect module, such as nvidia-peermem, is configured to load at boot and is not loaded'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Load it, unless the kernel has
+    already refused it.'
+  runbook: runbook.md#module_not_loaded
+- alert: NvidiaHostMigWithoutInstances
+  values: host.rules.checks.mig_without_instances
+  defaults:
+    for: 15m
+    severity: critical
+  expr: nvidia_host_check_failed{check="mig_without_instances"} == 1
+  labels:
+    check: mig_without_instances
+  summary: '${node}: A GPU is in MIG mode and has no instances, so nothing can run on it'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Apply nvidia-mig-manager''s layout,
+    if the node has one.'
+  runbook: runbook.md#mig_without_instances
+- alert: NvidiaHostVgpuUnlicensed
+  values: host.rules.checks.vgpu_unlicensed
+  defaults:
+    for: 15m
+    severity: critical
+  expr: nvidia_host_check_failed{check="vgpu_unlicensed"} == 1
+  labels:
+    check: vgpu_unlicensed
+  summary: '${node}: A vGPU has no licence, or its licence daemon does not run'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Enable and start nvidia-gridd.
+    The licence itself is a person''s job.'
+  runbook: runbook.md#vgpu_unlicensed
 - alert: NvidiaHostToolkitMissing
   values: host.rules.checks.toolkit_missing
   defaults:
@@ -127,6 +175,19 @@ rules:
   summary: '${node}: The container toolkit''s version differs from --expect.toolkit'
   description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install that version.'
   runbook: runbook.md#toolkit_not_expected
+- alert: NvidiaHostToolkitConfigBroken
+  values: host.rules.checks.toolkit_config_broken
+  defaults:
+    for: 15m
+    severity: critical
+  expr: nvidia_host_check_failed{check="toolkit_config_broken"} == 1
+  labels:
+    check: toolkit_config_broken
+  summary: '${node}: The container toolkit''s config.toml cannot be loaded, or has a setting that keeps containers from
+    their GPUs'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Correct the setting, where its
+    right value is certain.'
+  runbook: runbook.md#toolkit_config_broken
 - alert: NvidiaHostCdiStale
   values: host.rules.checks.cdi_stale
   defaults:
@@ -135,7 +196,8 @@ rules:
   expr: nvidia_host_check_failed{check="cdi_stale"} == 1
   labels:
     check: cdi_stale
-  summary: '${node}: The CDI spec in force no longer matches the node, cannot be parsed or conflicts with another'
+  summary: '${node}: The CDI spec no longer matches the node, cannot be parsed, conflicts with another, or is needed and
+    missing'
   description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Regenerate it, through its owner
     if it has one.'
   runbook: runbook.md#cdi_stale
@@ -159,7 +221,7 @@ rules:
   expr: nvidia_host_check_failed{check="containerd_runtime_missing"} == 1
   labels:
     check: containerd_runtime_missing
-  summary: '${node}: containerd''s config has no usable nvidia handler'
+  summary: '${node}: containerd has no usable nvidia handler, or will have none after its next restart'
   description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add the handler without losing
     a setting, and restart containerd.'
   runbook: runbook.md#containerd_runtime_missing
@@ -186,6 +248,138 @@ rules:
   summary: '${node}: The NVIDIA runtime''s config changed after containerd started'
   description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
   runbook: runbook.md#containerd_restart_pending
+- alert: NvidiaHostContainerdDown
+  values: host.rules.checks.containerd_down
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="containerd_down"} == 1
+  labels:
+    check: containerd_down
+  summary: '${node}: The containerd that should run this node''s pods is stopped, or does not serve CRI'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service, unless it
+    was stopped on purpose or its config is at fault.'
+  runbook: runbook.md#containerd_down
+- alert: NvidiaHostDockerConfigBroken
+  values: host.rules.checks.docker_config_broken
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="docker_config_broken"} == 1
+  labels:
+    check: docker_config_broken
+  summary: '${node}: Docker cannot start on its config, or lacks a usable nvidia runtime where one is needed'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the nvidia runtime
+    without losing a setting, and reload Docker.'
+  runbook: runbook.md#docker_config_broken
+- alert: NvidiaHostDockerDown
+  values: host.rules.checks.docker_down
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="docker_down"} == 1
+  labels:
+    check: docker_down
+  summary: '${node}: Docker is enabled, but is not running'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Start it, unless it was stopped
+    on purpose.'
+  runbook: runbook.md#docker_down
+- alert: NvidiaHostDockerRestartPending
+  values: host.rules.checks.docker_restart_pending
+  defaults:
+    for: 30m
+    severity: warning
+  expr: nvidia_host_check_failed{check="docker_restart_pending"} == 1
+  labels:
+    check: docker_restart_pending
+  summary: '${node}: The running Docker has not taken up the container toolkit, or a change to the NVIDIA runtime''s config'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reload Docker where that is enough,
+    and restart it otherwise.'
+  runbook: runbook.md#docker_restart_pending
+- alert: NvidiaHostPodmanCdiUnusable
+  values: host.rules.checks.podman_cdi_unusable
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="podman_cdi_unusable"} == 1
+  labels:
+    check: podman_cdi_unusable
+  summary: '${node}: Podman has no CDI spec that it can read'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Generate a spec that this Podman
+    reads, where it looks for one.'
+  runbook: runbook.md#podman_cdi_unusable
+- alert: NvidiaHostOciHookBroken
+  values: host.rules.checks.oci_hook_broken
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="oci_hook_broken"} == 1
+  labels:
+    check: oci_hook_broken
+  summary: '${node}: NVIDIA''s OCI hook for Podman or CRI-O is invalid, names a program that is gone, or conflicts with
+    CDI'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Remove it where containers can
+    do without it, and correct it otherwise.'
+  runbook: runbook.md#oci_hook_broken
+- alert: NvidiaHostCrioRuntimeMissing
+  values: host.rules.checks.crio_runtime_missing
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="crio_runtime_missing"} == 1
+  labels:
+    check: crio_runtime_missing
+  summary: '${node}: CRI-O cannot start on its config, or has no usable nvidia handler, OCI hook or CDI spec'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the handler in a
+    drop-in, and restart CRI-O.'
+  runbook: runbook.md#crio_runtime_missing
+- alert: NvidiaHostCrioDown
+  values: host.rules.checks.crio_down
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="crio_down"} == 1
+  labels:
+    check: crio_down
+  summary: '${node}: CRI-O is enabled, but is not running or not ready'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart it, unless it was stopped
+    on purpose.'
+  runbook: runbook.md#crio_down
+- alert: NvidiaHostCrioRestartPending
+  values: host.rules.checks.crio_restart_pending
+  defaults:
+    for: 30m
+    severity: warning
+  expr: nvidia_host_check_failed{check="crio_restart_pending"} == 1
+  labels:
+    check: crio_restart_pending
+  summary: '${node}: The running CRI-O has not taken up a change to the NVIDIA runtime''s config'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
+  runbook: runbook.md#crio_restart_pending
+- alert: NvidiaHostOperatorStuck
+  values: host.rules.checks.operator_stuck
+  defaults:
+    for: 15m
+    severity: critical
+  expr: nvidia_host_check_failed{check="operator_stuck"} == 1
+  labels:
+    check: operator_stuck
+  summary: '${node}: The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It names the stage, and the
+    reason from that pod''s log.'
+  runbook: runbook.md#operator_stuck
+- alert: NvidiaHostDevicePluginUnregistered
+  values: host.rules.checks.device_plugin_unregistered
+  defaults:
+    for: 15m
+    severity: critical
+  expr: nvidia_host_check_failed{check="device_plugin_unregistered"} == 1
+  labels:
+    check: device_plugin_unregistered
+  summary: '${node}: The device plugin runs on this node, but offers the kubelet no GPU'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It gives the reason from
+    the plugin''s log.'
+  runbook: runbook.md#device_plugin_unregistered
 - alert: NvidiaHostFabricManagerMissing
   values: host.rules.checks.fabric_manager_missing
   defaults:
@@ -242,8 +436,8 @@ rules:
   labels:
     check: gpu_missing
   summary: '${node}: Fewer GPUs work than the bus shows, or than are expected'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot once; then it is a person''s
-    job.'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot once, unless the cause would
+    outlast that; then it is a person''s job.'
   runbook: runbook.md#gpu_missing
 - alert: NvidiaHostGpuNeedsReset
   values: host.rules.checks.gpu_needs_reset
