@@ -5,6 +5,7 @@ witness that this process has.
 """
 
 import shlex
+from dataclasses import replace
 
 from exporter.checks import causes, commands, safety
 from exporter.checks.obstacles import Explanation
@@ -34,7 +35,9 @@ def missing(facts: Facts) -> Verdict:
         findings.append(("", f"the bus shows {counted(len(pci.gpus), 'GPU')}; --expect.gpus is {facts.expected.gpus}"))
     summary = f"{working} of {counted(wanted, 'GPU')} {'works' if 1 in (working, wanted) else 'work'}"
     if findings:
-        return _missing_verdict(facts, summary, findings)
+        verdict = _missing_verdict(facts, summary, findings)
+        # A GPU that never came up has no job to break, and the jobs on the others carry on.
+        return verdict if _was_lost_at_work(facts) else replace(verdict, impact="deferrable")
     if not loaded:
         return skipped("no driver is loaded")
     if idle:
@@ -75,6 +78,11 @@ def _missing_verdict(facts: Facts, summary: str, findings: list[_Finding]) -> Ve
     return _failed(summary, safety.unless_reboot_is_unsafe(facts, fix), findings)
 
 
+def _was_lost_at_work(facts: Facts) -> bool:
+    fell_off = any(fault.code == _FELL_OFF_THE_BUS for fault in _unresolved(facts))
+    return fell_off or any(state.lost for state in _states(facts))
+
+
 def _why_missing(facts: Facts, address: str) -> Explanation | None:
     gpu = next((gpu for gpu in known(facts.pci).gpus if gpu.address == address), None)
     return causes.not_starting(facts, gpu) if gpu else None
@@ -100,7 +108,14 @@ def needs_reset(facts: Facts) -> Verdict:
     addresses = sorted({address for address, _ in findings if address})
     reset = shlex.join(["nvidia-smi", "--gpu-reset", *(["-i", ",".join(addresses)] if addresses else [])])
     # The Xid stays in the kernel's log, and would go on failing this check.
-    return _failed(f"{_subject(findings)} a reset", f"{reset} && {commands.ACKNOWLEDGE}", findings)
+    verdict = _failed(f"{_subject(findings)} a reset", f"{reset} && {commands.ACKNOWLEDGE}", findings)
+    return replace(verdict, impact="deferrable") if _reset_can_wait(facts) else verdict
+
+
+def _reset_can_wait(facts: Facts) -> bool:
+    """Return whether only a pending remap, or the driver's "drain and reset", asks for it. Jobs survive both."""
+    logged = all(fault.after_drain for fault in _unresolved(facts) if fault.action == "reset_gpu")
+    return logged and all(state.after_drain for state in _states(facts) if state.recovery == "reset")
 
 
 def needs_reboot(facts: Facts) -> Verdict:

@@ -94,7 +94,9 @@ def _tidy(check: Check, verdict: Verdict) -> Verdict:
     if len(evidence) > _MAX_EVIDENCE:
         evidence[_MAX_EVIDENCE:] = [f"and {len(evidence) - _MAX_EVIDENCE} more"]
     fix = plain(verdict.fix, limit=None)  # half a command is worse than a long one
-    return replace(verdict, name=check.name, summary=plain(verdict.summary), fix=fix, evidence=tuple(evidence))
+    impact = (verdict.impact or check.impact) if verdict.status == "fail" else None
+    summary = plain(verdict.summary)
+    return replace(verdict, name=check.name, summary=summary, fix=fix, evidence=tuple(evidence), impact=impact)
 
 
 def plain(text: str, limit: int | None = _MAX_TEXT) -> str:

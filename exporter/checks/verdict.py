@@ -11,6 +11,9 @@ Status = Literal["pass", "fail", "unknown", "skip"]
 Severity = Literal["critical", "warning"]
 Disruption = Literal["none", "runtime_restart", "drain", "reboot"]
 Repairer = Literal["automatic", "command_line", "person"]
+# What a fault does to GPU work. A deferrable one breaks new work and lets running jobs carry on, so the remediator
+# fences the node and waits for them. An urgent one has broken the running jobs too, so its repair does not wait.
+Impact = Literal["alert_only", "deferrable", "urgent"]
 
 DISRUPTIONS: tuple[Disruption, ...] = ("none", "runtime_restart", "drain", "reboot")  # from the least to the most
 
@@ -24,6 +27,7 @@ class Verdict:
     gpus: tuple[str, ...] = ()  # PCI addresses of the GPUs at fault
     warning: bool = False  # a pass with something that a person should know
     name: str = ""  # the check's; filled in by the catalogue
+    impact: Impact | None = None  # of a failure; the catalogue fills in the row's, unless the check has set its own
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Check:
     repairs: tuple[RepairKind, ...] = ()  # the kinds of repair that its plan may use; none if it is a person's job
     depends_on: tuple[str, ...] = ()  # its repair cannot work while one of these checks fails
     edits: tuple[Files, ...] = ()  # all that its repair may write or remove, apart from our own state
+    impact: Impact = "alert_only"
 
 
 def passed(summary: str) -> Verdict:

@@ -131,8 +131,16 @@ def summarise(log: kernel.LogState, marks: tuple[kernel.Mark, ...] = (), boot_id
 
     def fault(tally: kernel.Tally) -> Fault:
         standing = tally.kind == "rm_init_failed" and (tally.count > 1 or time.time() - tally.time < _RECENT_SECONDS)
-        bus_reset = tally.asks_for_bus_reset
-        return Fault(tally.kind, tally.pci, tally.code, tally.action, tally.summary, standing, bus_reset=bus_reset)
+        return Fault(
+            tally.kind,
+            tally.pci,
+            tally.code,
+            tally.action,
+            tally.summary,
+            standing,
+            bus_reset=tally.asks_for_bus_reset,
+            after_drain=tally.asks_for_drain_first,
+        )
 
     def quoted(tally: kernel.Tally) -> Fault:
         seconds = tally.position / 1e6 if tally.kind in kernel.FAILED_ATTEMPTS else None

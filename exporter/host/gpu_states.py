@@ -86,6 +86,7 @@ def _state(row: dict[str, str]) -> GpuState:
         fabric_state=cell("fabric.state"),
         fabric_status=cell("fabric.status"),
         bus_reset=recovery == "reset" and "bus" in action,
+        after_drain=recovery == "reset" and "drain" in action,
         mig_enabled=cell("mig.mode.current") == "Enabled",
         is_vgpu=_VGPU_NAME.fullmatch(cell("name")) is not None,
     )

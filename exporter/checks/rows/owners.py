@@ -19,6 +19,7 @@ ROWS: tuple[Check, ...] = (
         applies=(on.GPU, on.OPERATOR),
         alert_after=15 * MINUTE,
         severity="critical",
+        impact="deferrable",
         repair="None. It names the stage, and the reason from that pod's log.",
         repairs=row.NO_REPAIR,
     ),

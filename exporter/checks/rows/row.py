@@ -2,7 +2,17 @@
 
 from collections.abc import Callable
 
-from exporter.checks.verdict import DISRUPTIONS, Check, Condition, Disruption, Repairer, RepairKind, Severity, Verdict
+from exporter.checks.verdict import (
+    DISRUPTIONS,
+    Check,
+    Condition,
+    Disruption,
+    Impact,
+    Repairer,
+    RepairKind,
+    Severity,
+    Verdict,
+)
 from exporter.host import paths
 from exporter.host.facts import Facts
 
@@ -29,6 +39,7 @@ def check(
     edits: tuple[paths.Files, ...] = (),
     command_line_only: bool = False,
     settles: bool = True,
+    impact: Impact = "alert_only",
 ) -> Check:
     """Build a row. Its disruption, and whose job the repair is, follow from `repairs`, which has no default."""
     costs: list[Disruption] = ["none", *(kind.disruption for kind in repairs)]
@@ -48,4 +59,5 @@ def check(
         repairs=repairs,
         depends_on=depends_on,
         edits=edits,
+        impact=impact,
     )

@@ -128,6 +128,7 @@ class GpuState:
     mig_enabled: bool = False
     is_vgpu: bool = False
     licensed: bool | None = None  # None: it needs no licence, or the driver has not said
+    after_drain: bool = False  # the reset that the driver asks for can wait until the jobs have finished
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,7 @@ class Fault:
     quote: str = ""  # the kernel's own words, where they explain a fault
     seconds: float | None = None  # since the boot; only for an attempt to load a module
     bus_reset: bool = False  # an Xid 154 that asks for a reset of the PCIe bus
+    after_drain: bool = False  # an Xid 154 that asks for a reset once the jobs have finished
 
 
 @dataclass(frozen=True)

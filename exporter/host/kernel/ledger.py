@@ -14,7 +14,7 @@ MOST_TALLIES = 256  # of those that need a repair, and as many of the rest: nois
 REPAIRS = ("reboot", "reset_gpu")
 _LONGEST_LINE = 300
 _QUOTED = frozenset(events.OTHER_FAULTS) - {"api_mismatch"}  # that one names a process, and so differs each time
-_BUS_RESET = 6  # a recovery action
+_DRAIN_AND_RESET, _BUS_RESET = 4, 6  # recovery actions
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Tally:
     @property
     def asks_for_bus_reset(self) -> bool:
         return self.code == events.RECOVERY_ACTION and events.recovery_action(self.line) == _BUS_RESET
+
+    @property
+    def asks_for_drain_first(self) -> bool:
+        return self.code == events.RECOVERY_ACTION and events.recovery_action(self.line) == _DRAIN_AND_RESET
 
     @property
     def summary(self) -> str:
