@@ -15,15 +15,12 @@ from exporter.checks.rows.gpus import *
 from exporter.checks.rows.owners import *
 from exporter.checks.rows.toolkit import *
 
-CHECKS = (
-    *rows.driver.ROWS,
-    *rows.boot.ROWS,
-    *rows.toolkit.ROWS,
-    *rows.containerd.ROWS,
-    *rows.engines.ROWS,
-    *rows.owners.ROWS,
-    *rows.fabric.ROWS,
-    *rows.gpus.ROWS,
-)
+SUBJECTS = {  # `doctor` gives each one line
+    "Driver": (*rows.driver.ROWS, *rows.boot.ROWS),
+    "Containers": (*rows.toolkit.ROWS, *rows.containerd.ROWS, *rows.engines.ROWS),
+    "Kubernetes": rows.owners.ROWS,
+    "GPU health": (*rows.fabric.ROWS, *rows.gpus.ROWS),
+}
+CHECKS = tuple(check for checks in SUBJECTS.values() for check in checks)
 BY_NAME = {check.name: check for check in CHECKS}
 REPAIR_KINDS = {kind.name: kind for check in CHECKS for kind in check.repairs}

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
-from exporter.checks.catalogue import CHECKS
+from exporter.checks.catalogue import CHECKS, SUBJECTS
 from exporter.checks.verdict import Check, Verdict, skipped
 from exporter.host.facts import Facts, maybe
 from exporter.host.packages import toolkit_packages
@@ -25,6 +25,15 @@ class Report:
     @property
     def failures(self) -> tuple[Verdict, ...]:
         return tuple(verdict for verdict in self.verdicts if verdict.status == "fail")
+
+    @property
+    def by_subject(self) -> dict[str, tuple[Verdict, ...]]:
+        """The verdicts under each of the catalogue's subjects."""
+        verdicts = {verdict.name: verdict for verdict in self.verdicts}
+        return {
+            subject: tuple(verdicts[check.name] for check in checks if check.name in verdicts)
+            for subject, checks in SUBJECTS.items()
+        }
 
     @property
     def components(self) -> dict[str, str]:

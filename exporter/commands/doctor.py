@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from exporter.checks.catalogue import BY_NAME
+from exporter.checks.catalogue import BY_NAME, SUBJECTS
 from exporter.checks.report import Report, evaluate, plain
 from exporter.checks.verdict import Verdict, counted
 from exporter.commands import flags, host_flags
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {"FAIL": "1;31", "WARN": "1;33", "UNKNOWN": "1;35"}
 _INDENT = " " * 9
+_SUBJECT_OF = {check.name: subject for subject, checks in SUBJECTS.items() for check in checks}
 
 
 def main(argv: Sequence[str]) -> int:
@@ -61,7 +62,7 @@ def _ask_the_planner(report: Report, settings: Settings, argv: Sequence[str]) ->
 
 def _check_document(verdict: Verdict, advice: "Advice | None") -> dict[str, object]:
     document = {"name": verdict.name, **asdict(verdict), "severity": BY_NAME[verdict.name].severity}
-    document |= {"by_hand": [], "notes": []}
+    document |= {"subject": _SUBJECT_OF[verdict.name], "by_hand": [], "notes": []}
     if advice:
         # A program that shows only `fix` still gets the manual way, as a comment that a shell ignores.
         manual = "; ".join(line.removeprefix("# ").removesuffix(".") for line in advice.by_hand)
@@ -88,24 +89,34 @@ def _screen(report: Report, advice: Mapping[str, "Advice"], *, everything: bool,
         return label + padding + text
 
     yield from _inventory(report)
+    if subjects := [(subject, tally) for subject, verdicts in report.by_subject.items() if (tally := _tally(verdicts))]:
+        yield ""
+        yield from (f"{subject:<16}{tally}" for subject, tally in subjects)
     for verdict in (*report.failures, *(verdict for verdict in report.verdicts if verdict.warning)):
         yield ""
         yield heading("WARN" if verdict.warning else "FAIL", f"{verdict.name}: {verdict.summary}")
         yield from (f"{_INDENT}- {line}" for line in verdict.evidence)
         yield from (_INDENT + plain(line, limit=None) for line in _fix(verdict, advice.get(verdict.name)))
-    for reason, verdicts in _by_reason(report).items():  # one unreadable file is said once
+    for reason, unknown in _by_reason(report).items():  # one unreadable file is said once
         yield ""
         yield heading("UNKNOWN", reason)
-        many = len(verdicts) > 6
-        yield _INDENT + (counted(len(verdicts), "check") if many else ", ".join(verdict.name for verdict in verdicts))
+        many = len(unknown) > 6
+        yield _INDENT + (counted(len(unknown), "check") if many else ", ".join(verdict.name for verdict in unknown))
     if everything:
-        yield ""
-        for verdict in report.verdicts:
-            if verdict.status in ("pass", "skip") and not verdict.warning:
-                yield heading(verdict.status, f"{verdict.name}: {verdict.summary}")
+        for subject, verdicts in report.by_subject.items():
+            if quiet := [verdict for verdict in verdicts if verdict.status in ("pass", "skip") and not verdict.warning]:
+                yield from ("", subject)
+                yield from (heading(verdict.status, f"{verdict.name}: {verdict.summary}") for verdict in quiet)
     count = Counter(verdict.status for verdict in report.verdicts)
     yield ""
     yield f"{count['fail']} failed, {count['unknown']} unknown, {count['pass']} passed, {count['skip']} do not apply."
+
+
+def _tally(verdicts: Sequence[Verdict]) -> str:
+    """Return how one subject's checks came out, the worst first, or "" if none of them applies."""
+    count = Counter("warning" if verdict.warning else verdict.status for verdict in verdicts)
+    words = {"fail": "failed", "warning": "warned", "unknown": "unknown", "pass": "passed"}
+    return ", ".join(f"{count[outcome]} {word}" for outcome, word in words.items() if count[outcome])
 
 
 def _fix(verdict: Verdict, advice: "Advice | None") -> Iterator[str]:

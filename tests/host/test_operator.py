@@ -92,7 +92,12 @@ def test_an_install_or_upgrade_is_no_fault_until_it_takes_too_long(driverless, c
 
 
 def test_an_error_that_the_driver_pod_got_over_is_no_fault_after_many_reboots_either(driverless):
-    lines = ["Err:1 Temporary failure resolving 'mirror.example'", *["Get:2 linux-headers"] * 9, "Unable to sign", "CC nv.o"]
+    lines = [
+        "Err:1 Temporary failure resolving 'mirror.example'",
+        *["Get:2 linux-headers"] * 9,
+        "Unable to sign",
+        "CC nv.o",
+    ]
     driverless.pod(*DRIVER_POD, *CLEANUP, *lines, age=5, restarts=7)
     assert driverless.noise() == {STUCK: "unknown", "driver_not_loaded": "unknown"}
 

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from exporter import monitor
-from exporter.checks.catalogue import CHECKS
+from exporter.checks.catalogue import CHECKS, SUBJECTS
 from exporter.commands.doctor import main
 from exporter.host import packages
 from exporter.host.gather import Settings, gather
@@ -47,7 +47,25 @@ def test_doctor_says_what_why_and_how(node, capsys):
     ) in screen
     assert f" libnvidia-compute-550-server={DRIVER}-0ubuntu1\n" in screen
     assert screen.count("/etc/containerd/config.toml is not valid TOML") == 1
-    assert len(screen.splitlines()) <= 24
+    assert "\nDriver          1 failed, " in screen
+    assert len(screen.splitlines()) <= 24 + len(SUBJECTS)
+
+
+def test_a_healthy_node_fits_one_screen_even_if_every_subject_applies(node, capsys):
+    node.nvswitches()
+    main(["--host.root", str(node.path)])
+    lines = capsys.readouterr().out.splitlines()
+    left_out = [subject for subject in SUBJECTS if not any(line.startswith(f"{subject:<16}") for line in lines)]
+    assert "Driver" not in left_out
+    assert len(lines) + len(left_out) <= 24
+    assert max(map(len, lines)) <= 80
+
+
+def test_all_lists_every_check_under_its_subject(node, capsys):
+    main(["--host.root", str(node.path), "--all"])
+    blocks = [block.splitlines() for block in capsys.readouterr().out.split("\n\n")]
+    listed = {title: [line.split()[1].rstrip(":") for line in lines] for title, *lines in blocks if title in SUBJECTS}
+    assert listed == {subject: [check.name for check in checks] for subject, checks in SUBJECTS.items()}
 
 
 def test_doctor_json(node, capsys):
