@@ -15,6 +15,7 @@ from remediator.plan import editable, vendors
 from remediator.plan.actions import Download, Manage
 from remediator.plan.case import Case, RepairOptions, Survey
 from remediator.plan.model import Plan, Step, exceeds
+from remediator.plan.nvidia import boot
 from remediator.plan.provision import image, labels
 from remediator.plan.runtimes import table as runtimes
 
@@ -42,6 +43,7 @@ def repair(
     if not plan.findings:
         return plan
     case = Case(facts, report, survey(), wishes, frozenset(plan.checks) - _WITHOUT_REPAIR)
+    case = boot.leave_to_a_person(case)
 
     def steps() -> list[Step]:
         found = []
@@ -72,6 +74,7 @@ def install(facts: Facts, survey: Survey, wishes: RepairOptions) -> Plan:
     left_out = _not_for_install(facts, options)
     plan = _findings([verdict for verdict in report.verdicts if verdict.name not in left_out])
     case = Case(facts, report, survey, options, frozenset(plan.checks), installing=True)
+    case = boot.leave_to_a_person(case)
 
     def steps() -> list[Step]:
         served = vendors.present(known(bus), options.vendor)
@@ -213,5 +216,7 @@ def _proves(case: Case) -> tuple[str, ...]:
     names = case.wanted | {verdict.name for verdict in case.report.verdicts if verdict.status == "pass"}
     if case.wants(catalogue.DRIVER_NOT_LOADED):  # these are skipped until there is a driver
         names |= {name for name in (*catalogue.DRIVER_FAULTS, *catalogue.WRONG_DRIVER) if not case.fails(name)}
+    if not case.wants(catalogue.MIG_WITHOUT_INSTANCES):  # the run reads instances back itself, and may announce a loss
+        names -= {catalogue.MIG_WITHOUT_INSTANCES}
     names -= {*runtimes.unprovable(case), *catalogue.POD_FAULTS}
     return tuple(name for name in BY_NAME if name in names)

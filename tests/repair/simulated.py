@@ -12,8 +12,9 @@ import tomllib
 import uuid
 from dataclasses import replace
 
-from exporter.host import gather, packages
+from exporter.host import boot_state, gather, packages
 from exporter.host.facts import Expected, GpuState, Unknown, maybe
+from exporter.host.root import Root
 from exporter.process import Outcome
 from remediator.execute.engine import Engine
 from remediator.execute.machine import Machine
@@ -118,7 +119,8 @@ class Simulated(Machine):
         states = [GpuState(gpu.address, serial="1650", **fabric | own.get(gpu.address, {})) for gpu in pci.gpus]
         in_mig_mode = self.get("mig")
         states = [replace(state, mig_enabled=state.address in in_mig_mode) for state in states]
-        return replace(facts, gpu_states=tuple(states))
+        facts = replace(facts, gpu_states=tuple(states))
+        return replace(facts, boot=boot_state.read(Root(settings.root), facts, ask=False)) if in_mig_mode else facts
 
     def change(self, argv, seconds, say):
         return self.ask(argv)

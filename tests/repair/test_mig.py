@@ -152,3 +152,12 @@ def test_the_reboot_after_a_failed_reset_brings_back_what_that_reset_destroyed(n
     assert f"{GPUS[0]} does not answer, and MIG instances are missing" in engine.advance().message
     run = repair(engine)
     assert (run.state, run.has_rebooted, engine.machine.get("mig")) == ("succeeded", True, LAYOUTS)
+
+
+def test_a_gpu_without_instances_holds_up_no_other_repair(node, engine):
+    simulated_mig.put(engine.machine, {**LAYOUTS, GPUS[1]: []})
+    assert "mig_without_instances is a person's job" in engine.plan().refused
+    faults.xid(node, 119)
+    plan = engine.plan()
+    assert not plan.refused
+    assert any(note.startswith("Left for a person: MIG is enabled") for note in plan.notes)

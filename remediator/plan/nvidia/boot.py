@@ -1,10 +1,12 @@
 """Plans what a boot should have restored under a loaded driver. None of it disturbs a running job."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from exporter.checks import boot
 from exporter.checks import catalogue as checks
 from exporter.host.facts import known
+from exporter.host.root import UnreadableError
 from remediator.errors import RefusedError
 from remediator.plan.actions import Execute, Write
 from remediator.plan.case import Case
@@ -12,18 +14,37 @@ from remediator.plan.model import Step, part_of
 
 
 def steps(case: Case) -> list[Step]:
+    found = [step for name in checks.BOOT_FAULTS if case.wants(name) for step in _steps_for(case, name)]
+    return part_of(checks.FINISH_BOOT.name, found)
+
+
+def leave_to_a_person(case: Case) -> Case:
+    """Return the case without the faults of this kind that we cannot repair, so that they hold up no other repair."""
+    left = [name for name in checks.BOOT_FAULTS if case.wants(name) and _is_refused(case, name)]
+    others = case.wanted.difference(left)
+    if not others and not case.installing:
+        return case  # then the refusal is the answer
+    case.notes.extend(f"Left for a person: {case.report[name].summary}." for name in left)
+    return replace(case, wanted=others)
+
+
+def _is_refused(case: Case, name: str) -> bool:
+    try:
+        _steps_for(case, name)
+    except (RefusedError, UnreadableError):
+        return True
+    return False
+
+
+def _steps_for(case: Case, name: str) -> list[Step]:
     planners = {
         checks.DEVICE_NODES_MISSING: _device_nodes,
         checks.MODULE_NOT_LOADED: _modules,
         checks.MIG_WITHOUT_INSTANCES: _mig_instances,
         checks.VGPU_UNLICENSED: _licence_daemon,
     }
-    found: list[Step] = []
-    for name, plan in planners.items():
-        if case.wants(name):
-            _refuse_a_second_try(case, name)
-            found += plan(case)
-    return part_of(checks.FINISH_BOOT.name, found)
+    _refuse_a_second_try(case, name)
+    return list(planners[name](case))
 
 
 def _device_nodes(case: Case) -> Iterator[Step]:
