@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from exporter.host import pod_causes, pod_logs, system
 from exporter.host.facts.owners import LoggedError, Progress, Stage
-from exporter.host.owners import DRIVER_POD, TOOLKIT_POD, VALIDATIONS, VALIDATOR_POD
+from exporter.host.owners import DRIVER_POD, TOOLKIT_POD, VALIDATIONS, VALIDATOR_POD, driver_is_mounted
 from exporter.host.pod_logs import Cause, Log
 from exporter.host.root import Root
 
@@ -105,6 +105,8 @@ def _is_installing_driver(root: Root, logs: list[Log]) -> bool:
     if not root.exists(f"{VALIDATIONS}/driver-ready"):
         keeps_failing = _logged(root, runs[0], pod_causes.DRIVER) and _validations_age(root) > _SILENT_SECONDS
         return not keeps_failing
+    if runs[0].container == _DRIVER and driver_is_mounted(root):  # its last line may have been rotated away
+        return False
     return runs[0].age < _validations_age(root)
 
 

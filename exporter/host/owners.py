@@ -54,7 +54,7 @@ def find_operator(root: Root, *, has_own_driver: bool) -> Operator | None:
     has_driver_pod = any(map(DRIVER_POD.match, pods))
     has_validator = any(map(VALIDATOR_POD.match, pods))
     toolkit_runs = any(map(TOOLKIT_POD.match, pods)) or bool(root.first(*_TOOLKIT_PID_FILES))
-    mounted = _driver_is_mounted(root)
+    mounted = driver_is_mounted(root)
     running = has_driver_pod or has_validator or toolkit_runs or mounted
     if not running and not _may_return(root, sees_pods=bool(pods), has_own_driver=has_own_driver):
         return None
@@ -81,8 +81,11 @@ def inside(root: Root, directory: str) -> Root:
     return inner
 
 
-def _driver_is_mounted(root: Root) -> bool:
-    """The driver pod makes an empty lib/firmware there even on a node that turns out to have a driver of its own."""
+def driver_is_mounted(root: Root) -> bool:
+    """Return whether the driver container has mounted its root on the host, which it does once the driver is loaded.
+
+    The directory alone proves nothing: the pod makes an empty lib/firmware there even on a node with its own driver.
+    """
     if root.resolve(OPERATOR_DRIVER_ROOT) == "/":  # some people link it to the host's root
         return False
     files = ("usr/bin/nvidia-smi", "usr/lib64/libnvidia-ml.so.1", "usr/lib/*-linux-gnu/libnvidia-ml.so.1")
