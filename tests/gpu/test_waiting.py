@@ -24,18 +24,18 @@ def hang():
 
 
 def test_a_call_that_was_stuck_is_not_waited_for_by_the_next_collections(hang):
-    flights = SingleFlight(stuck=["gpu"])
+    calls = SingleFlight(stuck=["gpu"])
     started = time.monotonic()
     for _ in range(3):
-        assert flights.gather({"gpu": hang}, started + AGES) == {}
-    assert flights.claim("gpu", started, started + AGES) is None
+        assert calls.gather({"gpu": hang}, started + AGES) == {}
+    assert calls.claim("gpu", started, started + AGES) is None
     assert time.monotonic() < started + AGES
 
 
 def test_a_call_begun_without_time_is_not_taken_for_stuck():
-    flights = SingleFlight()
-    assert flights.gather({"gpu": lambda: time.sleep(0.4) or "value"}, deadline=0) == {}
-    assert flights.claim("gpu", 0, time.monotonic() + AGES) == "value"
+    calls = SingleFlight()
+    assert calls.gather({"gpu": lambda: time.sleep(0.4) or "value"}, deadline=0) == {}
+    assert calls.claim("gpu", 0, time.monotonic() + AGES) == "value"
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_a_late_answer_for_all_counts_when_the_single_queries_queue_behind_it(sm
 
 def test_the_only_gpu_is_waited_for_once(smi_backend, hang):
     backend = smi_backend(1, lambda _: hang() and None)
-    backend._flights = SingleFlight(stuck=[("gpu", None), ("gpu", 0)])
+    backend._calls = SingleFlight(stuck=[("gpu", None), ("gpu", 0)])
     deadline = time.monotonic() + AGES
     assert backend.read(deadline).timed_out
     assert time.monotonic() < deadline

@@ -1,4 +1,18 @@
-"""The serving process's side of NVML: it asks the child, and replaces one that hangs, dies or is outdated."""
+"""The serving process's side of NVML: it asks the child, and replaces one that hangs, dies or is outdated.
+
+An NVML call can hang for ever or crash its process, so every call is made in a child, which reads each GPU on a thread
+of its own. Here, `read` runs `_collect` on a helper thread and waits for it only until the deadline. `SingleFlight`
+starts no second `_collect` while one runs, so the child's pipes and the state about GPUs need no lock. Other threads
+only copy the Xid counts, and `close` sets a flag and kills the child, which ends any wait for its reply.
+
+A GPU whose call hangs costs one thread in the child, which reports it as stuck and goes on with the others. A child
+that does not reply at all is killed and never waited for, since a process that is stuck in the driver may not die.
+While two such processes remain, no new one is started.
+
+The child marks each GPU that it is reading in a few bytes of shared memory, which outlast it. If it crashes with one
+GPU to blame, the next child leaves that GPU out. If all GPUs hang together, the first may hold a lock that the others
+wait for, and is left out likewise. A GPU that was left out is tried again after a pause that doubles each time.
+"""
 
 import contextlib
 import logging
@@ -53,9 +67,11 @@ class _Child:
         send(self._requests, start)
 
     def ask(self, request: Request) -> Reply:
-        patience = self._timeout * (_TIMEOUTS_TO_START if self._opened is None else 1)
+        seconds = self._timeout
+        if self._opened is None:
+            seconds *= _TIMEOUTS_TO_START
         send(self._requests, request)
-        reply = receive(self._replies, time.monotonic() + patience + 0.1)
+        reply = receive(self._replies, time.monotonic() + seconds + 0.1)
         assert isinstance(reply, Reply)
         self.is_starting, self._opened = reply.opened != self._opened, reply.opened
         return reply
@@ -67,7 +83,7 @@ class _Child:
 class NvmlBackend:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._flights: SingleFlight[None, Reply] = SingleFlight()
+        self._calls: SingleFlight[None, Reply] = SingleFlight()
         self._child: _Child | None = None
         self._abandoned: list[process.Child] = []
         self._closed = False
@@ -75,7 +91,7 @@ class NvmlBackend:
         self._serves_any = False
         self._stuck: tuple[int, ...] = ()
         self._all_stuck_since = math.inf
-        self._benched: dict[int, str] = {}
+        self._left_out: dict[int, str] = {}
         self._retry_at: float | None = None
         self._first_pause = self._pause = min(3 * options.timeout, 60)
         self._xids: dict[tuple[str, int], Xid] = {}
@@ -83,7 +99,7 @@ class NvmlBackend:
 
     def start(self) -> None:
         """NVML delivers no Xid from before a client attached, so attach now."""
-        self._flights.gather({None: partial(self._collect, time.monotonic() + 1)}, deadline=0)
+        self._calls.gather({None: partial(self._collect, time.monotonic() + 1)}, deadline=0)
 
     def close(self) -> None:
         self._closed = True
@@ -91,7 +107,7 @@ class NvmlBackend:
             process.kill(child.process)
 
     def read(self, deadline: float) -> Reading:
-        reply = self._flights.gather({None: partial(self._collect, deadline)}, deadline).get(None, _NO_ANSWER)
+        reply = self._calls.gather({None: partial(self._collect, deadline)}, deadline).get(None, _NO_ANSWER)
         timed_out = reply is _NO_ANSWER or bool(reply.stuck)
         reading = Reading("nvml", reply.gpus, reply.code, reply.error, timed_out, list(self._xids.values()))
         if self._unconfirmed and reading.success:
@@ -105,7 +121,7 @@ class NvmlBackend:
             _log.warning("left out fields that NVML has no value for", extra={"fields": ",".join(missing)})
 
     def _collect(self, deadline: float) -> Reply:
-        """The only code that touches the child. `_flights` runs one call of it at a time."""
+        """The only code that touches the child. `_calls` runs one call of it at a time."""
         started = time.monotonic()
         self._retry_if_due()
         for _ in range(_MAX_ATTEMPTS):
@@ -120,7 +136,7 @@ class NvmlBackend:
                 return _NO_ANSWER
             except (EOFError, OSError) as error:
                 reply = self._after_crash(error)
-                if self._benched or was_running:
+                if self._left_out or was_running:
                     continue
                 break
             if reply.spent:
@@ -128,8 +144,8 @@ class NvmlBackend:
                 if was_running:
                     _log.info("starting NVML afresh", extra={"reason": reply.error})
                     continue
-            elif self._indexes_moved(reply) and self._benched:
-                self._benched = {}
+            elif self._indexes_moved(reply) and self._left_out:
+                self._left_out = {}
                 continue
             break
         return self._after_reply(reply, started)
@@ -137,7 +153,7 @@ class NvmlBackend:
     def _ask(self, deadline: float) -> Reply:
         self._child = self._child or _Child(Start(self._options, self._stuck))
         time_to_reply = min(0.25, max(deadline - time.monotonic(), 0) / 5)
-        reply = self._child.ask(Request(deadline - time_to_reply, self._benched))
+        reply = self._child.ask(Request(deadline - time_to_reply, self._left_out))
         for uuid, code, count, last_seen in reply.xids:
             earlier = self._xids.get((uuid, code))
             if earlier or len(self._xids) < _MAX_XID_SERIES:
@@ -158,7 +174,7 @@ class NvmlBackend:
         busy = child.busy()
         culprits = busy - set(self._stuck) or busy
         if len(culprits) == 1:
-            self._benched[culprits.pop()] = _CRASHED
+            self._left_out[culprits.pop()] = _CRASHED
         self._abandon()
         message = f"the NVML process ended with status {child.process.returncode}"
         if not self._closed:
@@ -172,10 +188,10 @@ class NvmlBackend:
         self._all_stuck_since = min(self._all_stuck_since, started) if all_stuck else math.inf
         if time.monotonic() - self._all_stuck_since > 0.7 * self._options.timeout and not self._abandoned:
             # The first call to hang may hold a lock that the others wait for. A process without that GPU will tell.
-            self._benched[reply.stuck[0]] = HUNG
+            self._left_out[reply.stuck[0]] = HUNG
             self._all_stuck_since = math.inf
             self._abandon()
-        if not self._stuck and not self._benched:
+        if not self._stuck and not self._left_out:
             self._retry_at, self._pause = None, self._first_pause
             return reply
         if self._retry_at is None:
@@ -192,11 +208,11 @@ class NvmlBackend:
             return
         self._retry_at = None
         if all(map(process.gone, self._abandoned)):
-            hung = tuple(index for index, reason in self._benched.items() if reason == HUNG)
+            hung = tuple(index for index, reason in self._left_out.items() if reason == HUNG)
             self._stuck += hung
             if hung or (self._stuck and not self._serves_any):
                 self._abandon()
-            self._benched = {}
+            self._left_out = {}
 
     def _abandon(self) -> None:
         if self._child:

@@ -29,7 +29,7 @@ class _Session:
         self._xids = XidListener()
         driver = Driver(version, _cuda_version(), count)
         self._devices = [Device(index, driver, start.options, self._xids) for index in range(min(count, MAX_GPUS))]
-        self._flights: SingleFlight[int, tuple[Gpu, int]] = SingleFlight(start.stuck)
+        self._calls: SingleFlight[int, tuple[Gpu, int]] = SingleFlight(start.stuck)
         self._stuck = start.stuck
 
     def answer(self, request: Request) -> Reply:
@@ -42,7 +42,7 @@ class _Session:
 
         jobs = {each.index: partial(self._read, each) for each in self._devices if each.index not in request.skip}
         stagger = min(0.25, (request.deadline - time.monotonic()) / (2 * len(jobs) + 1))
-        results = self._flights.gather(jobs, request.deadline, stagger)
+        results = self._calls.gather(jobs, request.deadline, stagger)
         self._stuck = tuple(i for i in dict.fromkeys((*self._stuck, *jobs)) if i in jobs and i not in results)
         gpus = [
             results[index][0] if index in results else unnamed(index, request.skip.get(index, HUNG))

@@ -52,7 +52,7 @@ class SmiBackend:
     def __init__(self, command: Sequence[str], options: Options) -> None:
         self._tool = Tool(command, options)
         self._options = options
-        self._flights: SingleFlight[tuple[str, int | None], Outcome] = SingleFlight()
+        self._calls: SingleFlight[tuple[str, int | None], Outcome] = SingleFlight()
         self._rediscover = True
         self._successes_in_a_row = 0
         self._driver = ""
@@ -83,7 +83,7 @@ class SmiBackend:
         budget = deadline - started
         if self._rediscover:
             share = 0.25 if self._tool.discovered else 0.5
-            self._flights.gather({("help", None): self._tool.discover}, started + budget * share)
+            self._calls.gather({("help", None): self._tool.discover}, started + budget * share)
 
         together = _Answer(_NO_ANSWER) if self._one_is_stuck else self._ask_all(deadline)
         if together.whole or together.node_wide:
@@ -95,8 +95,8 @@ class SmiBackend:
         if apart and len(answered) == len(apart):
             if was_stuck:  # or it was only slow, and then the query for all needs about as long as this took
                 self._usual_duration = time.monotonic() - started
-                self._flights.forgive(_ALL)
-        elif (late := self._flights.claim(_ALL, started, deadline)) and (together := self._parse(late)).whole:
+                self._calls.forgive(_ALL)
+        elif (late := self._calls.claim(_ALL, started, deadline)) and (together := self._parse(late)).whole:
             self._usual_duration = time.monotonic() - started
             self._one_is_stuck = False
             return self._reading(together, [None], deadline)
@@ -105,11 +105,11 @@ class SmiBackend:
     def _ask_all(self, deadline: float) -> _Answer:
         """Leave half of the time for asking one by one, unless nvidia-smi is known to need longer here."""
         started = time.monotonic()
-        patience = max((deadline - started) / 2, 1.5 * self._usual_duration)
-        landed = self._flights.gather(
-            {_ALL: partial(self._tool.query_gpu, None)}, deadline, leave_at=started + patience
+        seconds = max((deadline - started) / 2, 1.5 * self._usual_duration)
+        outcomes = self._calls.gather(
+            {_ALL: partial(self._tool.query_gpu, None)}, deadline, leave_at=started + seconds
         )
-        answer = self._parse(landed.get(_ALL, _NO_ANSWER))
+        answer = self._parse(outcomes.get(_ALL, _NO_ANSWER))
         if answer.whole:
             self._usual_duration = time.monotonic() - started
             self._count = len(answer.gpus)
@@ -121,9 +121,9 @@ class SmiBackend:
         first_seen_at: dict[tuple[str, str], int] = {}
         count = max(self._count, _count(together))
         while batch := range(len(answers), min(count or _past(first_seen_at.values()) + _BATCH, _MAX_GPUS)):
-            landed = self._flights.gather({("gpu", i): partial(self._tool.query_gpu, i) for i in batch}, deadline)
+            outcomes = self._calls.gather({("gpu", i): partial(self._tool.query_gpu, i) for i in batch}, deadline)
             for index in batch:
-                answers[index] = self._parse(landed.get(("gpu", index), _NO_ANSWER), index)
+                answers[index] = self._parse(outcomes.get(("gpu", index), _NO_ANSWER), index)
                 count = max(count, _count(answers[index]))
                 for gpu in answers[index].gpus:
                     first_seen_at.setdefault((gpu.uuid, gpu.pci_bus_id), index)
@@ -165,7 +165,7 @@ class SmiBackend:
         if self._tool.remapped_rows_apart:
             queries["remapped"] = self._tool.query_remapped_rows
         jobs = {(subject, index): partial(query, index) for subject, query in queries.items() for index in indexes}
-        for (subject, index), outcome in self._flights.gather(jobs, deadline).items():
+        for (subject, index), outcome in self._calls.gather(jobs, deadline).items():
             if outcome.code == 0:
                 add = _add_processes if subject == "processes" else _add_remapped_rows
                 gpus = add(gpus, index, outcome.stdout)
