@@ -20,7 +20,8 @@ from dataclasses import replace
 from remediator.errors import StepError
 from remediator.execute import files, readback
 from remediator.execute.job import Job, failure
-from remediator.plan.actions import STATE, UNDO_SCRIPT, Argv
+from remediator.execute.journal import BACKUPS
+from remediator.plan.actions import STATE, UNDO_SCRIPT, Argv, Write
 
 NAME = "nvidia-gpu-remediator-undo"
 _FIRED = f"{STATE}/undo.fired"
@@ -104,6 +105,8 @@ def roll_back(job: Job) -> list[str]:
     commands, fired = job.run.owed, job.root.exists(_FIRED)
     if fired:
         _wait_for_the_timer(job)
+    else:
+        commands = _without_unwritten_files(job)
     for argv in commands:
         # The timer may have run days ago. A second restart would disturb, and a file there now may be a person's.
         if fired and (argv[:2] == ("systemctl", "restart") or argv[0] == "rm"):
@@ -133,6 +136,19 @@ def tidy(job: Job) -> None:
         job.machine.ask(["systemctl", "stop", f"{NAME}.timer"])
     for path in (UNDO_SCRIPT, _WANTED, _TIMER, _SERVICE, _FIRED):
         files.remove(job.root, path)
+
+
+def _without_unwritten_files(job: Job) -> tuple[Argv, ...]:
+    """Return the rollback without the files that the run never came to write. Any change to those is someone else's."""
+    unwritten = set()
+    for record in job.run.steps:
+        if not isinstance(record.step.action, Write):
+            continue
+        path = record.step.action.path
+        # Before a write, the run either backs the file up or notes that it is new.
+        if job.run.values.get(path) != "new" and not job.root.exists(f"{BACKUPS}/{job.run.id}{path}"):
+            unwritten |= {path, files.kept_name(job.root, path)}
+    return tuple(argv for argv in job.run.owed if unwritten.isdisjoint(argv))
 
 
 def _rolled_back(job: Job) -> list[Argv]:

@@ -250,3 +250,24 @@ def test_a_rollback_whose_journal_was_moved_away_is_not_forgotten(node, engine):
     engine.machine.fire_timer()
     assert repair(engine).state == "succeeded"
     assert engine.machine.is_active(PERSISTENCED)
+
+
+@pytest.mark.parametrize(
+    ("fault", "path"),
+    [
+        (faults.wiped_handler, CONFIG),
+        (faults.unwired_rke2, "/var/lib/rancher/rke2/agent/etc/containerd/config-v3.toml.d/99-nvidia.toml"),
+    ],
+)
+def test_a_rollback_spares_a_file_that_only_someone_else_has_written(node, engine, fault, path):
+    fault(node)
+    started(engine)
+    stop_at(engine, "Add the nvidia handler")
+    node.remove(path)  # an editor saves to a new file
+    node.write(path, "# mine\n")
+    first, *rest = engine.advance().message.splitlines()
+    assert node.at(path).read_text() == "# mine\n"
+    assert first == f"{path} changed after the plan was made, and is left as it is. Plan again."
+    assert path not in "".join(rest)
+    assert not node.at("/etc/default/rke2-agent").exists()  # which the run itself had written
+    assert not list(node.path.glob("etc/**/*~"))
