@@ -31,20 +31,23 @@ def _table(runs: Sequence[Run]) -> Iterator[str]:
     rows = [("#", "STARTED", "RESULT", "STEPS", "REPAIRS", "FOR")]
     for run in runs:
         steps = f"{sum(record.state in ('done', 'skipped') for record in run.steps)}/{len(run.steps)}"
-        what = ", ".join(run.checks) or "install"
-        rows.append((str(int(run.id)), _time(run.started), run.state, steps, ", ".join(run.repairs), what))
+        rows.append((str(int(run.id)), _time(run.started), run.state, steps, ", ".join(run.repairs), _subject(run)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _details(run: Run) -> Iterator[str]:
-    yield f"Repair {int(run.id)}, for {', '.join(run.checks) or 'install'}"
+    yield f"Repair {int(run.id)}, for {_subject(run)}"
     yield f"Started {_time(run.started)}, last moved {_time(run.updated)}"
     yield ""
     for record in run.steps:
         yield from screen.labelled(record.state, "\n".join(filter(None, (record.summary, record.detail))))
     yield ""
     yield from screen.outcome(run)
+
+
+def _subject(run: Run) -> str:
+    return screen.plain(", ".join(run.checks) or "install")
 
 
 def _document(run: Run) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from remediator.commands import history
 from remediator.errors import RepairError
 from remediator.execute.journal import BACKUPS, RUNS
 from remediator.plan.actions import STATE
@@ -122,3 +123,13 @@ def test_what_only_a_newer_release_knows_is_not_called_damage(node, engine, plac
     with pytest.raises(RepairError, match="was written by a newer release") as error:
         engine.runs()
     assert "damaged" not in str(error.value)
+
+
+def test_history_shows_a_journals_text_as_text(node, capsys):
+    faults.stale_cdi(node)
+    simulated.repair(simulated.engine(node))
+    file = node.at(f"{RUNS}/000001.json")
+    file.write_text(json.dumps({**json.loads(file.read_text()), "checks": ["\x1b[2J"]}))
+    for words in ([], ["1"]):
+        assert history.main([f"--host.root={node.path}", *words]) == 0
+        assert "\\x1b[2J" in capsys.readouterr().out
