@@ -1,6 +1,7 @@
 """Gives `nvidia-gpu-exporter doctor` the planner's answer for each failed check. Nothing is changed."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from exporter.checks.report import Report
 from exporter.host.gather import Settings
@@ -18,4 +19,6 @@ def for_failures(report: Report, settings: Settings, argv: Sequence[str]) -> dic
     flags = options.after_reboot(argv)
     if settings.drill:
         flags.append("--host.kmsg-drill")
-    return advice.for_failures(report, Engine(settings).planner_for(report.facts), flags)
+    engine = Engine(settings)
+    only_for_jobs = partial(engine.reboots_only_for_jobs, facts=report.facts)
+    return advice.for_failures(report, engine.planner_for(report.facts), flags, only_for_jobs)

@@ -86,14 +86,16 @@ class Engine:
         surveyed = functools.cache(lambda: self._survey(facts))
         return functools.partial(planner.repair, facts, surveyed, self._options, unattended=self._unattended)
 
-    def reboots_only_for_jobs(self, checks: Sequence[str]) -> bool:
+    def reboots_only_for_jobs(self, checks: Sequence[str], facts: Facts | None = None) -> bool:
         """Return whether these checks could be repaired without a reboot if no process had a GPU open."""
-        facts = self.look()
+        seen = facts or self.look()
 
         def plan_with(found: Survey) -> Plan:
-            return planner.repair(facts, lambda: found, self._options, checks, unattended=self._unattended)
+            return planner.repair(seen, lambda: found, self._options, checks, unattended=self._unattended)
 
-        busy = self._survey(facts)
+        busy = self._survey(seen)
+        if not busy.holders:
+            return False
         return plan_with(busy).disruption == "reboot" and _is_milder(plan_with(replace(busy, holders=())))
 
     def plan_install(self) -> Plan:

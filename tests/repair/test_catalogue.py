@@ -72,7 +72,7 @@ def test_doctor_puts_the_manual_commands_under_the_fix(node, capsys):
     reset = diagnosis(node, capsys)["gpu_needs_reset"]
     assert reset["fix"].startswith("nvidia-gpu-remediator apply gpu_needs_reset  # by hand: ")
     commands = [line for line in reset["by_hand"] if not line.startswith("#")]
-    assert commands == ["nvidia-smi --gpu-reset -i 0000:3b:00.0", "nvidia-gpu-remediator ack"]
+    assert commands == ["nvidia-smi --gpu-reset -i 0000:3b:00.0"]
 
 
 def test_doctor_names_the_checks_that_a_repair_depends_on(node, capsys):

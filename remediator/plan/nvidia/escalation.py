@@ -19,14 +19,14 @@ def unless_tried(case: Case, way: Way) -> Way:
     for attempt in case.survey.attempts:
         if way not in attempt.tried or not attempt.this_boot or not attempt.escalates:
             continue
-        cause = "it failed"
+        cause = "it failed. What is left is a reboot"
         if attempt.held:
             spared = reset.spared(case) if way == "gpu_reset" and not attempt.held_by_any else ()
             holders = pause.in_the_way(case, spared)
             if not holders:
                 continue
-            cause = f"a GPU is in use by {pause.listed(holders)}"
-        case.notes.append(f"A {what} was tried since the last boot, but {cause}. What is left is a reboot.")
+            cause = f"a GPU is in use by {pause.listed(holders)}. Until that work ends, only a reboot is left"
+        case.notes.append(f"A {what} was tried since the last boot, but {cause}.")
         return "reboot"
     return way
 

@@ -40,5 +40,6 @@ def _warn_or_refuse(case: Case, *, may_lose: bool) -> None:
     else:
         raise RefusedError(
             f"The repair would destroy {counted(case.survey.mig.instances, 'MIG instance')}, which nvidia-smi cannot "
-            "list now, so they could not be brought back. Pass --discard-mig, and create them again afterwards."
+            "list now, so they could not be brought back. Pass --discard-mig to nvidia-gpu-remediator, and create "
+            "them again afterwards."
         )
