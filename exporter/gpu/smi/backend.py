@@ -106,9 +106,7 @@ class SmiBackend:
         """Leave half of the time for asking one by one, unless nvidia-smi is known to need longer here."""
         started = time.monotonic()
         seconds = max((deadline - started) / 2, 1.5 * self._usual_duration)
-        outcomes = self._calls.gather(
-            {_ALL: partial(self._tool.query_gpu, None)}, deadline, leave_at=started + seconds
-        )
+        outcomes = self._calls.gather({_ALL: partial(self._tool.query_gpu, None)}, deadline, leave_at=started + seconds)
         answer = self._parse(outcomes.get(_ALL, _NO_ANSWER))
         if answer.whole:
             self._usual_duration = time.monotonic() - started
