@@ -15,6 +15,8 @@ CREATE_DEV_CHAR_LINKS = ("nvidia-ctk", "system", "create-dev-char-symlinks", "--
 REBOOT = ("systemctl", "reboot")
 LOAD = ("modprobe", "--all", "nvidia", "nvidia-uvm")
 RELOAD = f"modprobe --remove nvidia_drm nvidia_modeset nvidia_uvm nvidia && {shlex.join(LOAD)}"
+RESET = ("nvidia-smi", "--gpu-reset")
+BUS_RESET = ("nvidia-smi", "-r", "bus")  # older than branch 615, which is the first to ask for a bus reset
 ACKNOWLEDGE = "nvidia-gpu-remediator ack"
 
 _INSTALL = {"debian": "apt-get install", "rhel": "dnf install", "suse": "zypper install"}
@@ -22,9 +24,10 @@ _REINSTALL = {"debian": "apt-get install --reinstall", "rhel": "dnf reinstall", 
 _HEADERS = {"debian": "linux-headers-{}", "rhel": "kernel-devel-uname-r = {}", "suse": "kernel-default-devel"}
 _INITRAMFS = {"debian": "update-initramfs -u -k all"}
 # The packages that hold libcuda, libnvidia-ml or the module, as Debian, Ubuntu, NVIDIA and SUSE name them.
+# Ubuntu's nvidia-headless-no-dkms holds none of them.
 _DRIVER_PACKAGE = re.compile(
     r"libcuda1|libnvidia-(tesla-(\d+-)?)?(cuda1|ml1?)|libnvidia-compute(-\d+(-server)?)?|nvidia-driver-(cuda-libs|NVML)"
-    r"|nvidia-compute-G\d+|nvidia-(.*-)?dkms(-.*)?|kmod-nvidia.*|nvidia-.*-kmp-(?!meta).*"
+    r"|nvidia-compute-G\d+|nvidia-(.*-)?(?<!-no-)dkms(-.*)?|kmod-nvidia.*|nvidia-.*-kmp-(?!meta).*"
 )
 _UBUNTU_PREBUILT = re.compile(r"(linux-modules-nvidia-\d+(?:-server)?(?:-open)?)-\d+\.\d+\..*")
 

@@ -106,10 +106,27 @@ def needs_reset(facts: Facts) -> Verdict:
     if not findings:
         return _nothing_found(facts, "no GPU needs a reset")
     addresses = sorted({address for address, _ in findings if address})
-    reset = shlex.join(["nvidia-smi", "--gpu-reset", *(["-i", ",".join(addresses)] if addresses else [])])
+    reset = " && ".join(_reset_commands(facts, addresses))
     # The Xid stays in the kernel's log, and would go on failing this check.
     verdict = _failed(f"{_subject(findings)} a reset", f"{reset} && {commands.ACKNOWLEDGE}", findings)
     return replace(verdict, impact="deferrable") if _reset_can_wait(facts) else verdict
+
+
+def asking_for_a_bus_reset(facts: Facts) -> list[str]:
+    """Return the GPUs for which the driver asks for a reset of the PCIe bus, and not for the default one."""
+    slots = {fault.slot for fault in _unresolved(facts) if fault.bus_reset}
+    told = {state.address for state in _states(facts) if state.bus_reset}
+    return [gpu.address for gpu in known(facts.pci).gpus if gpu.address in told or gpu.slot in slots]
+
+
+def _reset_commands(facts: Facts, addresses: list[str]) -> list[str]:
+    by_bus = asking_for_a_bus_reset(facts)
+    found = []
+    if plain := [address for address in addresses if address not in by_bus]:
+        found.append(shlex.join([*commands.RESET, "-i", ",".join(plain)]))
+    if by_bus:
+        found.append(shlex.join([*commands.BUS_RESET, "-i", ",".join(by_bus)]))
+    return found or [shlex.join(commands.RESET)]
 
 
 def _reset_can_wait(facts: Facts) -> bool:

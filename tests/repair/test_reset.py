@@ -53,6 +53,7 @@ def test_nvidia_smi_tells_which_reset_is_needed(cell, bus):
 def test_only_the_gpu_that_asks_for_a_bus_reset_gets_one(node, engine):
     engine.machine.set(gpus={GPUS[1]: {"recovery": "reset", "bus_reset": True}})
     assert resets(engine.plan()) == [*ALONE, f"nvidia-smi -r bus -i {GPUS[1]}"]
+    assert engine.report()["gpu_needs_reset"].fix.split(" && ")[:-1] == resets(engine.plan())
     assert repair(engine).state == "succeeded"
 
 

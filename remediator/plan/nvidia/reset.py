@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from exporter.checks import catalogue as checks
+from exporter.checks import commands
+from exporter.checks.gpus import asking_for_a_bus_reset
 from exporter.host import kernel
 from exporter.host.facts import known, maybe
-from remediator.plan.actions import Argv, Mark, Reset
+from remediator.plan.actions import Mark, Reset
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
 from remediator.plan.nvidia import mig, pause
@@ -15,8 +17,6 @@ _FIRST_HOPPER = 0x2300
 _OLD_NVLINK_CHIPS = (range(0x15F0, 0x1600), range(0x1D80, 0x1E00), range(0x1E00, 0x1F00))
 # Cards with those chips, but with no NVLink connector: the PCIe P100s and V100s, the T4G and the T4.
 _WITHOUT_NVLINK = frozenset({0x15F7, 0x15F8, 0x1DB3, 0x1DB4, 0x1DB6, 0x1DF6, 0x1EB4, 0x1EB8})
-_DEFAULT_RESET: Argv = ("nvidia-smi", "--gpu-reset")
-_BUS_RESET: Argv = ("nvidia-smi", "-r", "bus")  # older than branch 615, which is the first to ask for a bus reset
 
 
 def steps(case: Case) -> list[Step]:
@@ -34,23 +34,16 @@ def spared(case: Case) -> tuple[str, ...]:
 
 
 def _resets(case: Case, addresses: tuple[str, ...]) -> Iterator[Step]:
-    by_bus = _asking_for_a_bus_reset(case)
+    by_bus = asking_for_a_bus_reset(case.facts)
     if not _can_reset_alone(case):
         which = "every GPU, since they may share NVLinks" if _named(case) else "every GPU"
-        yield Step(f"Reset {which}", Reset(_BUS_RESET if by_bus else _DEFAULT_RESET))
+        yield Step(f"Reset {which}", Reset(commands.BUS_RESET if by_bus else commands.RESET))
         return
     if plain := [address for address in addresses if address not in by_bus]:
-        yield Step(f"Reset GPU {', '.join(plain)}", Reset((*_DEFAULT_RESET, "-i", ",".join(plain))))
+        yield Step(f"Reset GPU {', '.join(plain)}", Reset((*commands.RESET, "-i", ",".join(plain))))
     if by_bus:
         summary = f"Reset the PCIe bus of GPU {', '.join(by_bus)}, as the driver asks"
-        yield Step(summary, Reset((*_BUS_RESET, "-i", ",".join(by_bus))))
-
-
-def _asking_for_a_bus_reset(case: Case) -> list[str]:
-    log = maybe(case.facts.kernel_log)
-    slots = {fault.slot for fault in log.unresolved if fault.bus_reset} if log else set()
-    told = {state.address for state in maybe(case.facts.gpu_states) or () if state.bus_reset}
-    return [gpu.address for gpu in known(case.facts.pci).gpus if gpu.address in told or gpu.slot in slots]
+        yield Step(summary, Reset((*commands.BUS_RESET, "-i", ",".join(by_bus))))
 
 
 def _can_reset_alone(case: Case) -> bool:
