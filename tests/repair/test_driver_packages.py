@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from exporter.checks import commands
 from exporter.host import gather, paths
 from exporter.host.facts import Expected
 from exporter.process import Outcome
@@ -116,6 +117,12 @@ def with_signed_modules(node):
     node.package("linux-image-generic", "6.8.0-52.53")
     signed_module(node, DRIVER, KERNEL)
     node.load(DRIVER, "proprietary")
+
+
+def test_the_metapackage_without_dkms_is_not_taken_for_a_module_package(node):
+    with_signed_modules(node)
+    names = [package.name for package in commands.driver_packages(simulated.engine(node).look())]
+    assert names == ["libnvidia-compute-550-server"]
 
 
 # What counts as driver_install

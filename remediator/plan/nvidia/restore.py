@@ -55,12 +55,7 @@ def can_rebuild(case: Case, kernel: Kernel) -> bool:
 
 def library_packages(case: Case) -> list[Package]:
     """Return the installed packages that hold the driver's libraries."""
-    return [package for package in _driver_packages(case) if not _MODULE_PACKAGE.search(package.name)]
-
-
-def _driver_packages(case: Case) -> list[Package]:
-    """Return the driver's packages, without Ubuntu's nvidia-headless-no-dkms, which holds no file of it."""
-    return [package for package in commands.driver_packages(case.facts) if "-no-dkms-" not in package.name]
+    return [package for package in commands.driver_packages(case.facts) if not _MODULE_PACKAGE.search(package.name)]
 
 
 def _installing(case: Case, driver: list[Step], headers: list[Step] | None = None) -> list[Step]:
@@ -103,7 +98,7 @@ def _module_sources(case: Case, unfit: list[Kernel]) -> tuple[list[Package], lis
 
 def _module_packages(case: Case, kernel: Kernel) -> list[Package]:
     """Return the installed packages whose reinstall would give this kernel a module."""
-    found = [package for package in _driver_packages(case) if _MODULE_PACKAGE.search(package.name)]
+    found = [package for package in commands.driver_packages(case.facts) if _MODULE_PACKAGE.search(package.name)]
     if kernel.release != known(case.facts.kernel).release:  # a kmod or KMP is known to serve only the running kernel
         found = [package for package in found if _uses_dkms(package)]
     if found:
