@@ -62,11 +62,11 @@ class LogState:
 
     def seen(self, kind: str, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:
         """The tallies of a kind that no mark of this boot covers. Any mark covers an event that names no GPU."""
-        mended = [(gpu_address(mark.pci), mark.position) for mark in marks if mark.boot_id == boot_id]
+        marked = [(gpu_address(mark.pci), mark.position) for mark in marks if mark.boot_id == boot_id]
         return tuple(
             tally
             for tally in self.tallies
-            if tally.kind == kind and not any(tally.pci in (pci, "") and tally.position <= at for pci, at in mended)
+            if tally.kind == kind and not any(tally.pci in (pci, "") and tally.position <= at for pci, at in marked)
         )
 
     def others(self, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:

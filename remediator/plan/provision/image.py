@@ -19,7 +19,7 @@ from remediator.plan.nvidia import fabric
 from remediator.plan.provision import units
 from remediator.plan.runtimes import table as runtimes
 
-# What a running system alone can show or mend.
+# What a running system alone can show or fix.
 _NOT_ON_DISK = (
     checks.CDI_STALE,
     checks.DEV_CHAR_LINKS_MISSING,
