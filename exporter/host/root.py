@@ -35,6 +35,7 @@ class Root:
         self.path = Path(path).absolute()  # not resolved: /proc/PID/root reads as a link to our own /
         self._prefix = str(self.path).rstrip("/")
         self._links: dict[str, str | None] = {}
+        self._resolved: dict[str, str] = {}
         self._kept: dict[Hashable, tuple[Hashable, float, object]] = {}
         self._used: set[Hashable] = set()
 
@@ -49,30 +50,15 @@ class Root:
     def refresh(self) -> None:
         """Start a new look at the host: forget symlinks, and results that the previous look had no use for."""
         self._links.clear()
+        self._resolved.clear()
         self._kept = {key: kept for key, kept in self._kept.items() if key in self._used}
         self._used = set()
 
     def resolve(self, path: str) -> str:
         """The host's path with every symlink followed inside the root. It need not exist."""
-        todo = path.split("/")[::-1]
-        done = ""
-        followed = 0
-        while todo:
-            part = todo.pop()
-            if part == "..":
-                done = done.rpartition("/")[0]
-            elif part not in ("", "."):
-                target = self._link(f"{done}/{part}")
-                if target is None:
-                    done = f"{done}/{part}"
-                    continue
-                followed += 1
-                if followed > _MAX_LINKS:
-                    raise UnreadableError(f"{path} is a loop of symbolic links")
-                if target.startswith("/"):
-                    done = ""
-                todo += target.split("/")[::-1]
-        return done or "/"
+        if path not in self._resolved:
+            self._resolved[path] = self._follow_links(path)
+        return self._resolved[path]
 
     def locate(self, path: str) -> Path:
         """Where this process finds the host's `path`."""
@@ -190,6 +176,27 @@ class Root:
         if isinstance(kept[2], UnreadableError):
             raise UnreadableError(str(kept[2]))
         return cast(T, kept[2])
+
+    def _follow_links(self, path: str) -> str:
+        todo = path.split("/")[::-1]
+        done = ""
+        followed = 0
+        while todo:
+            part = todo.pop()
+            if part == "..":
+                done = done.rpartition("/")[0]
+            elif part not in ("", "."):
+                target = self._link(f"{done}/{part}")
+                if target is None:
+                    done = f"{done}/{part}"
+                    continue
+                followed += 1
+                if followed > _MAX_LINKS:
+                    raise UnreadableError(f"{path} is a loop of symbolic links")
+                if target.startswith("/"):
+                    done = ""
+                todo += target.split("/")[::-1]
+        return done or "/"
 
     def _unfollowed(self, path: str) -> str:
         parent, name = posixpath.split(path)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import re
@@ -172,7 +173,9 @@ def _last_number(root: Root) -> int:
     return number if _NUMBER.fullmatch(repr(number)) else 0
 
 
+@functools.lru_cache(maxsize=2 * KEPT_RUNS)
 def _parse(path: str, text: str) -> Run:
+    """Return the run. The agent reads every journal again and again, and all but the last never change."""
     try:
         run = _run(json.loads(text))
         if path != f"{RUNS}/{run.id}.json" or not _NUMBER.fullmatch(run.id):
