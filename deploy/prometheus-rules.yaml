@@ -64,7 +64,7 @@ groups:
       severity: warning
     annotations:
       description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Build the module with DKMS,
-        or rebuild a stale initramfs. Signing is a person''s job.'
+        install Ubuntu''s signed one, or rebuild a stale initramfs.'
       runbook: docs/runbook.md#next_boot_without_driver
       summary: '{{ or $labels.node $labels.instance }}: The kernel that boots next has no fitting module, or its module
         would not work'
@@ -495,8 +495,8 @@ groups:
     labels:
       severity: warning
     annotations:
-      description: No device alert can fire for this node. Mend any check that fails on it. If none does, see whether
-        the gpu pod runs there, with the NVIDIA runtime.
+      description: No device alert can fire for this node. Fix any check that fails on it. If none does, see whether the
+        gpu pod runs there, with the NVIDIA runtime.
       runbook: docs/alerts.md#nvidiagpumetricsmissing
       summary: '{{ or $labels.node $labels.instance }} has {{ $value }} GPUs on its bus, but serves no GPU metrics'
   - alert: NvidiaHostExporterDown

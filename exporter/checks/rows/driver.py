@@ -105,7 +105,7 @@ ROWS: tuple[Check, ...] = (
         applies=_DRIVER,
         alert_after=30 * MINUTE,
         severity="warning",
-        repair="Build the module with DKMS, or rebuild a stale initramfs. Signing is a person's job.",
+        repair="Build the module with DKMS, install Ubuntu's signed one, or rebuild a stale initramfs.",
         repairs=(kinds.BUILD_MODULE, kinds.INSTALL_DRIVER),
         edits=(paths.UDEV_RULE,),
     ),

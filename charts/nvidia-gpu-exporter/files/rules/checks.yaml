@@ -67,8 +67,8 @@ rules:
   labels:
     check: next_boot_without_driver
   summary: '${node}: The kernel that boots next has no fitting module, or its module would not work'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Build the module with DKMS, or
-    rebuild a stale initramfs. Signing is a person''s job.'
+  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Build the module with DKMS, install
+    Ubuntu''s signed one, or rebuild a stale initramfs.'
   runbook: runbook.md#next_boot_without_driver
 - alert: NvidiaHostNouveauBound
   values: host.rules.checks.nouveau_bound

@@ -36,7 +36,7 @@ rules:
         unless on (instance) nvidia_smi_gpu_info
     summary: ${node} has {{ $value }} GPUs on its bus, but serves no GPU metrics
     description: >-
-      No device alert can fire for this node. Mend any check that fails on it. If none does, see whether the gpu pod runs
+      No device alert can fire for this node. Fix any check that fails on it. If none does, see whether the gpu pod runs
       there, with the NVIDIA runtime.
 
   - alert: NvidiaHostExporterDown
