@@ -82,10 +82,10 @@ def _by_hand(steps: Sequence[Step]) -> Iterator[str]:
     """Yield lines that are safe to paste as one block.
 
     A shell skips the comments, and goes on after a command that fails. So a line is a comment too if it would do harm
-    without what comes before it: a restart or a reboot after an edit by hand, and `ack` after a reset.
+    without what comes before it: a restart after an edit by hand, a reboot after anything, and `ack` after a reset.
     """
     awaits_an_edit = has_rebooted = False
-    for step in steps:
+    for index, step in enumerate(steps):
         action, command = step.action, _command(step.action)
         if isinstance(action, actions.Mark):
             yield "# If the reset has worked, run `nvidia-gpu-remediator ack`."
@@ -95,6 +95,8 @@ def _by_hand(steps: Sequence[Step]) -> Iterator[str]:
             yield f"# After the reboot, run `{command}`."
         elif awaits_an_edit and isinstance(action, _PUT_IN_FORCE):
             yield f"# Then run `{command}`."
+        elif index > 0 and isinstance(action, actions.Reboot):
+            yield f"# If that has worked, run `{command}`."
         else:
             yield command
         if isinstance(action, actions.Write) and not command and not step.only_if:
@@ -121,7 +123,7 @@ def _is_short_and_new(action: actions.Write) -> bool:
 
 def _in_words(step: Step) -> str:
     if isinstance(step.action, actions.Write) and step.action.path not in step.summary:
-        return f"# {step.summary}, in {step.action.path}."
+        return f"# {step.summary}. The file is {step.action.path}."
     return f"# {step.summary}."
 
 

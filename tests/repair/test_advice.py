@@ -24,10 +24,10 @@ def test_a_reset_that_fails_is_not_acknowledged(node, capsys):
 
 def test_nouveau_is_blacklisted_before_the_reboot(node, capsys, tmp_path):
     faults.nouveau(node)
-    write, *rest = commands(diagnosis(node, capsys)["nouveau_bound"])
+    write, *rest = diagnosis(node, capsys)["nouveau_bound"]["by_hand"]
     subprocess.run(["sh", "-c", write.replace(paths.NOUVEAU_BLACKLIST, "written")], cwd=tmp_path, check=True)
     assert (tmp_path / "written").read_text() == "blacklist nouveau\noptions nouveau modeset=0\n"
-    assert rest == ["update-initramfs -u -k all", "systemctl reboot"]
+    assert rest == ["update-initramfs -u -k all", "# If that has worked, run `systemctl reboot`."]
 
 
 def test_a_reboot_waits_for_an_edit_by_hand(node, capsys):

@@ -79,7 +79,7 @@ def test_doctor_names_the_checks_that_a_repair_depends_on(node, capsys):
     faults.upgraded_driver(node)
     checks = diagnosis(node, capsys)
     assert checks["cdi_stale"]["fix"].startswith("nvidia-gpu-remediator apply driver_version_mismatch cdi_stale ")
-    assert "systemctl reboot" not in checks["driver_version_mismatch"]["by_hand"]
+    assert "systemctl reboot" not in checks["driver_version_mismatch"]["fix"]
 
 
 def test_a_defect_in_the_planner_does_not_cost_the_diagnosis(node, capsys, monkeypatch):
