@@ -116,9 +116,11 @@ def _parse(root: Root, path: str) -> _Document:
 def _load(text: str) -> Any:
     import yaml  # 2 MiB that a node without a spec never needs
 
+    from exporter.host import quick_yaml
+
     try:
-        # The pure Python loader: the C one crashes on deep nesting. JSON may hold tabs, which YAML may not.
-        return json.loads(text) if text.startswith('{"') or re.match(r'\{\s+"', text) else yaml.safe_load(text)
+        # JSON may hold tabs, which YAML may not.
+        return json.loads(text) if text.startswith('{"') or re.match(r'\{\s+"', text) else quick_yaml.load(text)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else getattr(error, "lineno", None)
