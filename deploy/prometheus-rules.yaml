@@ -1,6 +1,6 @@
 # Generated from the Helm chart by `make generate`. See docs/alerts.md.
 groups:
-- name: nvidia-gpu-host
+- name: nvidia-gpu-nodes
   rules:
   - alert: NvidiaHostDriverNotLoaded
     expr: nvidia_host_check_failed{check="driver_not_loaded"} == 1
@@ -9,7 +9,7 @@ groups:
       check: driver_not_loaded
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Load the module; else build
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Load the module; else build
         it; else install the driver.'
       runbook: docs/runbook.md#driver_not_loaded
       summary: '{{ or $labels.node $labels.instance }}: A supported GPU is on the bus, and its driver is not loaded'
@@ -20,7 +20,7 @@ groups:
       check: driver_version_mismatch
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reload or reboot if the module
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reload or reboot if the module
         on disk matches the libraries; else reinstall first.'
       runbook: docs/runbook.md#driver_version_mismatch
       summary: '{{ or $labels.node $labels.instance }}: The loaded module and the libraries differ, so no new CUDA process
@@ -32,7 +32,7 @@ groups:
       check: driver_files_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reinstall the same version.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reinstall the same version.'
       runbook: docs/runbook.md#driver_files_missing
       summary: '{{ or $labels.node $labels.instance }}: libcuda.so.1, libnvidia-ml.so.1 or the running kernel''s module
         is gone'
@@ -43,31 +43,9 @@ groups:
       check: driver_unsupported
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install a driver that can.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install a driver that can.'
       runbook: docs/runbook.md#driver_unsupported
       summary: '{{ or $labels.node $labels.instance }}: The driver''s branch or module flavour cannot drive these GPUs'
-  - alert: NvidiaHostDriverNotExpected
-    expr: nvidia_host_check_failed{check="driver_not_expected"} == 1
-    for: 60m
-    labels:
-      check: driver_not_expected
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install that version.'
-      runbook: docs/runbook.md#driver_not_expected
-      summary: '{{ or $labels.node $labels.instance }}: The driver''s version differs from --expect.driver'
-  - alert: NvidiaHostNextBootWithoutDriver
-    expr: nvidia_host_check_failed{check="next_boot_without_driver"} == 1
-    for: 30m
-    labels:
-      check: next_boot_without_driver
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Build the module with DKMS,
-        install Ubuntu''s signed one, or rebuild a stale initramfs.'
-      runbook: docs/runbook.md#next_boot_without_driver
-      summary: '{{ or $labels.node $labels.instance }}: The kernel that boots next has no fitting module, or its module
-        would not work'
   - alert: NvidiaHostNouveauBound
     expr: nvidia_host_check_failed{check="nouveau_bound"} == 1
     for: 10m
@@ -75,22 +53,11 @@ groups:
       check: nouveau_bound
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Blacklist it, rebuild the initramfs
-        and reboot.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Blacklist it, rebuild the
+        initramfs and reboot.'
       runbook: docs/runbook.md#nouveau_bound
       summary: '{{ or $labels.node $labels.instance }}: One of the kernel''s own drivers holds a GPU: nouveau, nova or
         nvidiafb'
-  - alert: NvidiaHostPackagesBroken
-    expr: nvidia_host_check_failed{check="packages_broken"} == 1
-    for: 30m
-    labels:
-      check: packages_broken
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It blocks every repair
-        that installs a package.'
-      runbook: docs/runbook.md#packages_broken
-      summary: '{{ or $labels.node $labels.instance }}: dpkg has half-installed packages, or was interrupted'
   - alert: NvidiaHostDeviceNodesMissing
     expr: nvidia_host_check_failed{check="device_nodes_missing"} == 1
     for: 10m
@@ -98,23 +65,11 @@ groups:
       check: device_nodes_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Create them, and add a udev
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Create them, and add a udev
         rule that does so at each boot.'
       runbook: docs/runbook.md#device_nodes_missing
       summary: '{{ or $labels.node $labels.instance }}: nvidia-uvm or CUDA''s device nodes are missing, and their first
         use cannot create them'
-  - alert: NvidiaHostModuleNotLoaded
-    expr: nvidia_host_check_failed{check="module_not_loaded"} == 1
-    for: 10m
-    labels:
-      check: module_not_loaded
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Load it, unless the kernel
-        has already refused it.'
-      runbook: docs/runbook.md#module_not_loaded
-      summary: '{{ or $labels.node $labels.instance }}: A GPUDirect module, such as nvidia-peermem, is configured to load
-        at boot and is not loaded'
   - alert: NvidiaHostMigWithoutInstances
     expr: nvidia_host_check_failed{check="mig_without_instances"} == 1
     for: 15m
@@ -122,7 +77,7 @@ groups:
       check: mig_without_instances
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Apply nvidia-mig-manager''s
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Apply nvidia-mig-manager''s
         layout, if the node has one.'
       runbook: docs/runbook.md#mig_without_instances
       summary: '{{ or $labels.node $labels.instance }}: A GPU is in MIG mode and has no instances, so nothing can run
@@ -134,7 +89,7 @@ groups:
       check: vgpu_unlicensed
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Enable and start nvidia-gridd.
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Enable and start nvidia-gridd.
         The licence itself is a person''s job.'
       runbook: docs/runbook.md#vgpu_unlicensed
       summary: '{{ or $labels.node $labels.instance }}: A vGPU has no licence, or its licence daemon does not run'
@@ -145,29 +100,9 @@ groups:
       check: toolkit_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install the toolkit.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install the toolkit.'
       runbook: docs/runbook.md#toolkit_missing
       summary: '{{ or $labels.node $labels.instance }}: The node has a container runtime, but no NVIDIA container toolkit'
-  - alert: NvidiaHostToolkitVersionMismatch
-    expr: nvidia_host_check_failed{check="toolkit_version_mismatch"} == 1
-    for: 30m
-    labels:
-      check: toolkit_version_mismatch
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Bring them to one version.'
-      runbook: docs/runbook.md#toolkit_version_mismatch
-      summary: '{{ or $labels.node $labels.instance }}: The container toolkit''s packages have different versions'
-  - alert: NvidiaHostToolkitNotExpected
-    expr: nvidia_host_check_failed{check="toolkit_not_expected"} == 1
-    for: 60m
-    labels:
-      check: toolkit_not_expected
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install that version.'
-      runbook: docs/runbook.md#toolkit_not_expected
-      summary: '{{ or $labels.node $labels.instance }}: The container toolkit''s version differs from --expect.toolkit'
   - alert: NvidiaHostToolkitConfigBroken
     expr: nvidia_host_check_failed{check="toolkit_config_broken"} == 1
     for: 15m
@@ -175,7 +110,7 @@ groups:
       check: toolkit_config_broken
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Correct the setting, where
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Correct the setting, where
         its right value is certain.'
       runbook: docs/runbook.md#toolkit_config_broken
       summary: '{{ or $labels.node $labels.instance }}: The container toolkit''s config.toml cannot be loaded, or has
@@ -187,23 +122,11 @@ groups:
       check: cdi_stale
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Regenerate it, through its
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Regenerate it, through its
         owner if it has one.'
       runbook: docs/runbook.md#cdi_stale
       summary: '{{ or $labels.node $labels.instance }}: The CDI spec no longer matches the node, cannot be parsed, conflicts
         with another, or is needed and missing'
-  - alert: NvidiaHostDevCharLinksMissing
-    expr: nvidia_host_check_failed{check="dev_char_links_missing"} == 1
-    for: 30m
-    labels:
-      check: dev_char_links_missing
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Create the links in /dev/char,
-        and a udev rule that keeps them.'
-      runbook: docs/runbook.md#dev_char_links_missing
-      summary: '{{ or $labels.node $labels.instance }}: A systemd daemon-reload would cut running containers off their
-        GPUs'
   - alert: NvidiaHostContainerdRuntimeMissing
     expr: nvidia_host_check_failed{check="containerd_runtime_missing"} == 1
     for: 10m
@@ -211,7 +134,7 @@ groups:
       check: containerd_runtime_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add the handler without losing
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Add the handler without losing
         a setting, and restart containerd.'
       runbook: docs/runbook.md#containerd_runtime_missing
       summary: '{{ or $labels.node $labels.instance }}: containerd has no usable nvidia handler, or will have none after
@@ -223,21 +146,11 @@ groups:
       check: containerd_template_bare
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Remove the template, and restart
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Remove the template, and restart
         once.'
       runbook: docs/runbook.md#containerd_template_bare
       summary: '{{ or $labels.node $labels.instance }}: K3s or RKE2 has, or still runs on, a two-line template in place
         of its containerd config'
-  - alert: NvidiaHostContainerdRestartPending
-    expr: nvidia_host_check_failed{check="containerd_restart_pending"} == 1
-    for: 30m
-    labels:
-      check: containerd_restart_pending
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
-      runbook: docs/runbook.md#containerd_restart_pending
-      summary: '{{ or $labels.node $labels.instance }}: The NVIDIA runtime''s config changed after containerd started'
   - alert: NvidiaHostContainerdDown
     expr: nvidia_host_check_failed{check="containerd_down"} == 1
     for: 10m
@@ -245,7 +158,7 @@ groups:
       check: containerd_down
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service, unless
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Restart the service, unless
         it was stopped on purpose or its config is at fault.'
       runbook: docs/runbook.md#containerd_down
       summary: '{{ or $labels.node $labels.instance }}: The containerd that should run this node''s pods is stopped, or
@@ -257,8 +170,8 @@ groups:
       check: docker_config_broken
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the nvidia runtime
-        without losing a setting, and reload Docker.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Add or correct the nvidia
+        runtime without losing a setting, and reload Docker.'
       runbook: docs/runbook.md#docker_config_broken
       summary: '{{ or $labels.node $labels.instance }}: Docker cannot start on its config, or lacks a usable nvidia runtime
         where one is needed'
@@ -269,22 +182,10 @@ groups:
       check: docker_down
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Start it, unless it was stopped
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Start it, unless it was stopped
         on purpose.'
       runbook: docs/runbook.md#docker_down
       summary: '{{ or $labels.node $labels.instance }}: Docker is enabled, but is not running'
-  - alert: NvidiaHostDockerRestartPending
-    expr: nvidia_host_check_failed{check="docker_restart_pending"} == 1
-    for: 30m
-    labels:
-      check: docker_restart_pending
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reload Docker where that is
-        enough, and restart it otherwise.'
-      runbook: docs/runbook.md#docker_restart_pending
-      summary: '{{ or $labels.node $labels.instance }}: The running Docker has not taken up the container toolkit, or
-        a change to the NVIDIA runtime''s config'
   - alert: NvidiaHostPodmanCdiUnusable
     expr: nvidia_host_check_failed{check="podman_cdi_unusable"} == 1
     for: 10m
@@ -292,8 +193,8 @@ groups:
       check: podman_cdi_unusable
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Generate a spec that this Podman
-        reads, where it looks for one.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Generate a spec that this
+        Podman reads, where it looks for one.'
       runbook: docs/runbook.md#podman_cdi_unusable
       summary: '{{ or $labels.node $labels.instance }}: Podman has no CDI spec that it can read'
   - alert: NvidiaHostOciHookBroken
@@ -303,7 +204,7 @@ groups:
       check: oci_hook_broken
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Remove it where containers
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Remove it where containers
         can do without it, and correct it otherwise.'
       runbook: docs/runbook.md#oci_hook_broken
       summary: '{{ or $labels.node $labels.instance }}: NVIDIA''s OCI hook for Podman or CRI-O is invalid, names a program
@@ -315,7 +216,7 @@ groups:
       check: crio_runtime_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the handler
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Add or correct the handler
         in a drop-in, and restart CRI-O.'
       runbook: docs/runbook.md#crio_runtime_missing
       summary: '{{ or $labels.node $labels.instance }}: CRI-O cannot start on its config, or has no usable nvidia handler,
@@ -327,21 +228,10 @@ groups:
       check: crio_down
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart it, unless it was stopped
-        on purpose.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Restart it, unless it was
+        stopped on purpose.'
       runbook: docs/runbook.md#crio_down
       summary: '{{ or $labels.node $labels.instance }}: CRI-O is enabled, but is not running or not ready'
-  - alert: NvidiaHostCrioRestartPending
-    expr: nvidia_host_check_failed{check="crio_restart_pending"} == 1
-    for: 30m
-    labels:
-      check: crio_restart_pending
-      severity: warning
-    annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
-      runbook: docs/runbook.md#crio_restart_pending
-      summary: '{{ or $labels.node $labels.instance }}: The running CRI-O has not taken up a change to the NVIDIA runtime''s
-        config'
   - alert: NvidiaHostOperatorStuck
     expr: nvidia_host_check_failed{check="operator_stuck"} == 1
     for: 15m
@@ -349,8 +239,8 @@ groups:
       check: operator_stuck
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It names the stage, and
-        the reason from that pod''s log.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: None. It names the stage,
+        and the reason from that pod''s log.'
       runbook: docs/runbook.md#operator_stuck
       summary: '{{ or $labels.node $labels.instance }}: The GPU Operator does not get past its driver, toolkit, CUDA or
         plugin validation'
@@ -361,8 +251,8 @@ groups:
       check: device_plugin_unregistered
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It gives the reason from
-        the plugin''s log.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: None. It gives the reason
+        from the plugin''s log.'
       runbook: docs/runbook.md#device_plugin_unregistered
       summary: '{{ or $labels.node $labels.instance }}: The device plugin runs on this node, but offers the kubelet no
         GPU'
@@ -373,7 +263,7 @@ groups:
       check: fabric_manager_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install it at the driver''s
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install it at the driver''s
         exact version, and start it.'
       runbook: docs/runbook.md#fabric_manager_missing
       summary: '{{ or $labels.node $labels.instance }}: An NVSwitch board has no Fabric Manager, or an HGX B200 or B300
@@ -385,7 +275,7 @@ groups:
       check: fabric_manager_mismatch
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install it at the driver''s
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install it at the driver''s
         exact version, and start it.'
       runbook: docs/runbook.md#fabric_manager_mismatch
       summary: '{{ or $labels.node $labels.instance }}: Fabric Manager''s version differs from the driver''s'
@@ -396,7 +286,7 @@ groups:
       check: fabric_manager_down
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Start it.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Start it.'
       runbook: docs/runbook.md#fabric_manager_down
       summary: '{{ or $labels.node $labels.instance }}: Fabric Manager is installed, but not running'
   - alert: NvidiaHostFabricNotReady
@@ -406,7 +296,7 @@ groups:
       check: fabric_not_ready
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart Fabric Manager once;
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Restart Fabric Manager once;
         then it is a person''s job.'
       runbook: docs/runbook.md#fabric_not_ready
       summary: '{{ or $labels.node $labels.instance }}: A GPU''s fabric is not both Completed and Success'
@@ -417,7 +307,7 @@ groups:
       check: gpu_missing
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot once, unless the cause
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reboot once, unless the cause
         would outlast that; then it is a person''s job.'
       runbook: docs/runbook.md#gpu_missing
       summary: '{{ or $labels.node $labels.instance }}: Fewer GPUs work than the bus shows, or than are expected'
@@ -428,8 +318,8 @@ groups:
       check: gpu_needs_reset
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reset the GPU; if that fails,
-        reboot.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reset the GPU; if that fails,
+        reboot. After a reset by hand, run `nvidia-gpu-remediator ack` on the node.'
       runbook: docs/runbook.md#gpu_needs_reset
       summary: '{{ or $labels.node $labels.instance }}: An unresolved Xid, a pending remap or the driver says that a GPU
         must be reset'
@@ -440,7 +330,7 @@ groups:
       check: gpu_needs_reboot
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reboot.'
       runbook: docs/runbook.md#gpu_needs_reboot
       summary: '{{ or $labels.node $labels.instance }}: An unresolved Xid or the driver says that the node must reboot'
   - alert: NvidiaHostGpuNeedsReplacement
@@ -450,13 +340,11 @@ groups:
       check: gpu_needs_replacement
       severity: critical
     annotations:
-      description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Quarantine the node, with the
-        GPU''s serial and the evidence.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Quarantine the node, with
+        the GPU''s serial and the evidence.'
       runbook: docs/runbook.md#gpu_needs_replacement
       summary: '{{ or $labels.node $labels.instance }}: A GPU could not remap a memory row, or its repairs have used up
         their attempts'
-- name: nvidia-gpu-exporter
-  rules:
   - alert: NvidiaGpuExporterCollectionFailing
     expr: nvidia_smi_last_collect_success == 0
     for: 10m
@@ -476,93 +364,14 @@ groups:
         clocks of the node and of Prometheus.
       runbook: docs/alerts.md#nvidiagpuexportercollectionstale
       summary: No complete GPU reading from {{ or $labels.node $labels.instance }} for {{ $value | humanizeDuration }}
-  - alert: NvidiaGpuExporterCollectionSlow
-    expr: nvidia_smi_last_collect_duration_seconds > 5
-    for: 10m
-    labels:
-      severity: warning
-    annotations:
-      description: Start nvidia-persistenced if it is not running. If it is, look for Xid 119, since a slow driver often
-        hangs next.
-      runbook: docs/alerts.md#nvidiagpuexportercollectionslow
-      summary: A GPU reading takes {{ $value | humanizeDuration }} on {{ or $labels.node $labels.instance }}
-  - alert: NvidiaGpuMetricsMissing
-    expr: |-
-      nvidia_host_gpus > 0
-        unless on (node) nvidia_smi_gpu_info{node!=""}
-        unless on (instance) nvidia_smi_gpu_info
-    for: 15m
-    labels:
-      severity: warning
-    annotations:
-      description: No device alert can fire for this node. Fix any check that fails on it. If none does, see whether the
-        gpu pod runs there, with the NVIDIA runtime.
-      runbook: docs/alerts.md#nvidiagpumetricsmissing
-      summary: '{{ or $labels.node $labels.instance }} has {{ $value }} GPUs on its bus, but serves no GPU metrics'
-  - alert: NvidiaHostExporterDown
-    expr: up == 0 and on (job, instance) present_over_time(nvidia_host_kernel_log_readable[1d])
-    for: 15m
-    labels:
-      severity: warning
-    annotations:
-      description: Its alerts have resolved, which proves nothing. See whether the node is up, then read the exporter's
-        log.
-      runbook: docs/alerts.md#nvidiahostexporterdown
-      summary: The host exporter on {{ or $labels.node $labels.instance }} does not answer
-  - alert: NvidiaHostKernelLogUnreadable
-    expr: nvidia_host_kernel_log_readable == 0 unless on (job, instance) nvidia_host_gpus == 0
-    for: 15m
-    labels:
-      severity: warning
-    annotations:
-      description: Xids go unseen there. Run the exporter as root or with CAP_SYSLOG; its log gives the reason.
-      runbook: docs/alerts.md#nvidiahostkernellogunreadable
-      summary: The kernel log cannot be read on {{ or $labels.node $labels.instance }}
-  - alert: NvidiaHostCheckUnknown
-    expr: count without (check) (nvidia_host_check_unknown == 1)
-    for: 1h
-    labels:
-      severity: warning
-    annotations:
-      description: A fault there would go unseen. Run `nvidia-gpu-exporter doctor` on the node, which says what it cannot
-        read.
-      runbook: docs/alerts.md#nvidiahostcheckunknown
-      summary: '{{ $value }} checks have no verdict on {{ or $labels.node $labels.instance }}'
-  - alert: NvidiaHostCheckWarning
-    expr: max without (check) (label_replace(nvidia_host_check_warning == 1, "warning", "$1", "check", "(.*)"))
-    for: 1h
-    labels:
-      severity: info
-    annotations:
-      description: GPU work is not affected yet. The host pod's status page gives the evidence and the fix.
-      runbook: docs/alerts.md#nvidiahostcheckwarning
-      summary: '{{ or $labels.node $labels.instance }}: {{ $labels.warning }} passes with a warning'
-- name: nvidia-gpu-fleet
-  rules:
-  - alert: NvidiaFleetVersionSpread
-    expr: |-
-      count by (component) (
-        group by (component, version) (nvidia_host_component_info{component=~"module_loaded|toolkit"})
-      ) > 1
-    for: 24h
-    labels:
-      severity: warning
-    annotations:
-      description: A rollout has stalled, or some nodes upgrade themselves. The fleet dashboard names them. If the spread
-        is meant, raise host.rules.versionSpread.maxVersions.
-      runbook: docs/alerts.md#nvidiafleetversionspread
-      summary: The fleet runs {{ $value }} versions of the {{ if eq $labels.component "toolkit" }}container toolkit{{
-        else }}driver{{ end }}
-- name: nvidia-gpu-health
-  rules:
   - alert: NvidiaGpuLost
     expr: nvidia_smi_gpu_up == 0
     for: 2m
     labels:
       severity: critical
     annotations:
-      description: It fell off the bus, hangs or needs a reset. Drain the node and run `nvidia-gpu-exporter doctor` there.
-        If the GPU stays away after one reboot, power-cycle the machine.
+      description: It fell off the bus, hangs or needs a reset. Drain the node and run `nvidia-gpu-exporter doctor` on
+        the node. If the GPU stays away after one reboot, power-cycle the machine.
       runbook: docs/alerts.md#nvidiagpulost
       summary: GPU {{ or $labels.pci_bus_id $labels.uuid }} on {{ or $labels.node $labels.instance }} does not answer
   - alert: NvidiaGpuRecoveryActionNeeded
@@ -571,8 +380,8 @@ groups:
       severity: critical
     annotations:
       description: Drain the node, then {{ if or (eq $value 2.0) (eq $value 7.0) }}reboot it{{ else if or (eq $value 1.0)
-        (eq $value 4.0) (eq $value 6.0) }}reset the GPU{{ else }}do what `nvidia-smi -q` shows under "GPU Recovery Action"{{
-        end }} (recovery action {{ $value }}).
+        (eq $value 4.0) (eq $value 6.0) }}reset the GPU{{ else }}run `nvidia-smi -q` on the node and do what it shows
+        under "GPU Recovery Action"{{ end }} (recovery action {{ $value }}).
       runbook: docs/alerts.md#nvidiagpurecoveryactionneeded
       summary: The driver asks for the recovery of GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }}
   - alert: NvidiaGpuXidCritical
@@ -591,8 +400,8 @@ groups:
     labels:
       severity: critical
     annotations:
-      description: Drain the node. `dmesg | nvidia-gpu-exporter xid -` there says whether to reset the GPU or to reboot.
-        This alert ends after 10 minutes, fixed or not.
+      description: Drain the node, then run `nvidia-gpu-exporter doctor` on the node to see whether to reset the GPU or
+        to reboot. This alert ends after 10 minutes, fixed or not.
       runbook: docs/alerts.md#nvidiagpuxidcritical
       summary: Xid {{ $labels.xid }} on GPU {{ or $labels.uuid $labels.pci_bus_id }} of {{ or $labels.node $labels.instance
         }}
@@ -657,28 +466,6 @@ groups:
       description: Let its jobs finish, then reboot the node.
       runbook: docs/alerts.md#nvidiagpuretiredpagespending
       summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} has a memory page waiting to be retired
-  - alert: NvidiaGpuThermalSlowdown
-    expr: |-
-      nvidia_smi_clocks_event_reasons_hw_thermal_slowdown == 1
-        or nvidia_smi_clocks_throttle_reasons_hw_thermal_slowdown == 1
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      description: Check the fans, the airflow and the inlet temperature. Move work off the node until it has cooled.
-      runbook: docs/alerts.md#nvidiagputhermalslowdown
-      summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} is so hot that its hardware slows it down
-  - alert: NvidiaGpuPowerBrake
-    expr: |-
-      nvidia_smi_clocks_event_reasons_hw_power_brake_slowdown == 1
-        or nvidia_smi_clocks_throttle_reasons_hw_power_brake_slowdown == 1
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      description: Check the power supplies, their feeds and the GPU's cables. The BMC's event log often names the part.
-      runbook: docs/alerts.md#nvidiagpupowerbrake
-      summary: The machine holds the power brake on GPU {{ $labels.uuid }} of {{ or $labels.node $labels.instance }}
   - alert: NvidiaGpuFabricUnhealthy
     expr: |-
       nvidia_smi_fabric_state == 1
@@ -705,6 +492,370 @@ groups:
       runbook: docs/alerts.md#nvidiaswitchfatalerror
       summary: Fatal SXid {{ $labels.sxid }} on NVSwitch {{ $labels.pci_bus_id }} of {{ or $labels.node $labels.instance
         }}
+  - alert: NvidiaGpuNodeUnhealthy
+    expr: |-
+      group by (node, namespace, cluster) (
+        present_over_time(ALERTS{alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", node!="", severity="critical", alertstate="firing"}[10m])
+      ) or group by (node, namespace, cluster) (
+        ALERTS{alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", node!="", severity="critical", alertstate="pending"}
+          and ALERTS{alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", alertstate="pending"} offset 3m
+          and on (node) ALERTS{alertname=~"NvidiaGpuExporterCollectionFailing|NvidiaGpuExporterCollectionStale|NvidiaGpuXidWarning|NvidiaHostKernelFault|NvidiaGpuRowRemapPending|NvidiaGpuRetiredPagesPending", alertstate="firing"}
+      ) or group by (node, namespace, cluster) (
+        ALERTS{alertname="NvidiaGpuNodeUnhealthy", alertstate="firing"}
+          and on (node) present_over_time(nvidia_remediator_repair_phase_start_timestamp_seconds{held="true"}[5m])
+      )
+    labels:
+      severity: critical
+    annotations:
+      description: |-
+        {{ $active := " " }}
+        {{- range query (printf `group by (alertname) (ALERTS{node=%q, alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)"})` $labels.node) }}
+        {{- $active = print $active .Labels.alertname " " }}{{ end }}
+        {{- if eq $active " " }}No alert is left on this node. This one ends when the node has stayed well.
+        {{- else if match " NvidiaGpuRowRemapFailure " $active }}A GPU could not remap a bad memory row, and no reset fixes that. Drain the node and have the GPU replaced.
+        {{- else if match " NvidiaHostGpuNeedsReplacement " $active }}A GPU could not remap a memory row, or its repairs have used up their attempts. Quarantine the node, with the GPU's serial and the evidence.
+        {{- else if match " NvidiaHostDriverFilesMissing " $active }}libcuda.so.1, libnvidia-ml.so.1 or the running kernel's module is gone. Reinstall the same version.
+        {{- else if match " NvidiaHostDriverUnsupported " $active }}The driver's branch or module flavour cannot drive these GPUs. Install a driver that can.
+        {{- else if match " NvidiaHostDriverVersionMismatch " $active }}The loaded module and the libraries differ, so no new CUDA process can start. Reload or reboot if the module on disk matches the libraries; else reinstall first.
+        {{- else if match " NvidiaHostGpuMissing " $active }}Fewer GPUs work than the bus shows, or than are expected. Reboot once, unless the cause would outlast that; then it is a person's job.
+        {{- else if match " NvidiaHostGpuNeedsReboot " $active }}An unresolved Xid or the driver says that the node must reboot. Reboot.
+        {{- else if match " NvidiaHostNouveauBound " $active }}One of the kernel's own drivers holds a GPU: nouveau, nova or nvidiafb. Blacklist it, rebuild the initramfs and reboot.
+        {{- else if match " NvidiaHostDriverNotLoaded " $active }}A supported GPU is on the bus, and its driver is not loaded. Load the module; else build it; else install the driver.
+        {{- else if match " NvidiaHostGpuNeedsReset " $active }}An unresolved Xid, a pending remap or the driver says that a GPU must be reset. Reset the GPU; if that fails, reboot. After a reset by hand, run `nvidia-gpu-remediator ack` on the node.
+        {{- else if match " NvidiaHostFabricManagerMismatch " $active }}Fabric Manager's version differs from the driver's. Install it at the driver's exact version, and start it.
+        {{- else if match " NvidiaHostFabricManagerMissing " $active }}An NVSwitch board has no Fabric Manager, or an HGX B200 or B300 no nvlsm. Install it at the driver's exact version, and start it.
+        {{- else if match " NvidiaHostToolkitMissing " $active }}The node has a container runtime, but no NVIDIA container toolkit. Install the toolkit.
+        {{- else if match " NvidiaHostFabricManagerDown " $active }}Fabric Manager is installed, but not running. Start it.
+        {{- else if match " NvidiaHostFabricNotReady " $active }}A GPU's fabric is not both Completed and Success. Restart Fabric Manager once; then it is a person's job.
+        {{- else if match " NvidiaHostContainerdRuntimeMissing " $active }}containerd has no usable nvidia handler, or will have none after its next restart. Add the handler without losing a setting, and restart containerd.
+        {{- else if match " NvidiaHostContainerdTemplateBare " $active }}K3s or RKE2 has, or still runs on, a two-line template in place of its containerd config. Remove the template, and restart once.
+        {{- else if match " NvidiaHostCrioRuntimeMissing " $active }}CRI-O cannot start on its config, or has no usable nvidia handler, OCI hook or CDI spec. Add or correct the handler in a drop-in, and restart CRI-O.
+        {{- else if match " NvidiaHostDockerConfigBroken " $active }}Docker cannot start on its config, or lacks a usable nvidia runtime where one is needed. Add or correct the nvidia runtime without losing a setting, and reload Docker.
+        {{- else if match " NvidiaHostContainerdDown " $active }}The containerd that should run this node's pods is stopped, or does not serve CRI. Restart the service, unless it was stopped on purpose or its config is at fault.
+        {{- else if match " NvidiaHostCrioDown " $active }}CRI-O is enabled, but is not running or not ready. Restart it, unless it was stopped on purpose.
+        {{- else if match " NvidiaHostDockerDown " $active }}Docker is enabled, but is not running. Start it, unless it was stopped on purpose.
+        {{- else if match " NvidiaHostCdiStale " $active }}The CDI spec no longer matches the node, cannot be parsed, conflicts with another, or is needed and missing. Regenerate it, through its owner if it has one.
+        {{- else if match " NvidiaHostDeviceNodesMissing " $active }}nvidia-uvm or CUDA's device nodes are missing, and their first use cannot create them. Create them, and add a udev rule that does so at each boot.
+        {{- else if match " NvidiaHostDevicePluginUnregistered " $active }}The device plugin runs on this node, but offers the kubelet no GPU. The command below says what to do.
+        {{- else if match " NvidiaHostMigWithoutInstances " $active }}A GPU is in MIG mode and has no instances, so nothing can run on it. Apply nvidia-mig-manager's layout, if the node has one.
+        {{- else if match " NvidiaHostOciHookBroken " $active }}NVIDIA's OCI hook for Podman or CRI-O is invalid, names a program that is gone, or conflicts with CDI. Remove it where containers can do without it, and correct it otherwise.
+        {{- else if match " NvidiaHostOperatorStuck " $active }}The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation. The command below says what to do.
+        {{- else if match " NvidiaHostPodmanCdiUnusable " $active }}Podman has no CDI spec that it can read. Generate a spec that this Podman reads, where it looks for one.
+        {{- else if match " NvidiaHostToolkitConfigBroken " $active }}The container toolkit's config.toml cannot be loaded, or has a setting that keeps containers from their GPUs. Correct the setting, where its right value is certain.
+        {{- else if match " NvidiaHostVgpuUnlicensed " $active }}A vGPU has no licence, or its licence daemon does not run. Enable and start nvidia-gridd. The licence itself is a person's job.
+        {{- else if match " NvidiaSwitchFatalError " $active }}An NVSwitch logged a fatal error. Drain the node and reboot it.
+        {{- else if match " NvidiaGpuLost " $active }}A GPU does not answer. Drain the node and reboot it.
+        {{- else if match " NvidiaGpuRecoveryActionNeeded " $active }}The driver asks for a GPU's recovery. Drain the node, then run `nvidia-smi -q` on the node and do what it shows under "GPU Recovery Action".
+        {{- else if match " NvidiaGpuUncorrectableEccErrors " $active }}A GPU has uncorrectable memory errors, so its results may be wrong. Drain the node and reset the GPU.
+        {{- else if match " NvidiaGpuXidCritical " $active }}A GPU logged a critical Xid. Drain the node, then reset the GPU or reboot, as the command below advises.
+        {{- else if match " NvidiaGpuFabricUnhealthy " $active }}A GPU has not joined its NVLink fabric. Read Fabric Manager's log, and do what the command below advises.
+        {{- else }}Follow the runbook of the alerts below.{{ end }}
+        {{- /* A Prometheus template: the alerts, GPUs and pods that a node's summary stands for. */ -}}
+        {{- $node := printf "node=%q" $labels.node }}
+        {{- $alerts := printf `ALERTS{%s, alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", severity=~"critical|warning"}` $node }}
+        {{- with query (printf "group by (alertname, xid) (%s)" $alerts) | sortByLabel "alertname" }}
+        Alerts: {{ range $n, $alert := . }}{{ if $n }}, {{ end }}{{ .Labels.alertname }}{{ with .Labels.xid }} (Xid {{ . }}){{ end }}{{ end }}
+        {{- end }}
+        {{- $gpus := printf `group by (uuid) (ALERTS{%s, alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", severity=~"critical|warning", uuid!=""})` $node }}
+        {{- $held := printf "last_over_time(nvidia_smi_gpu_allocation_info{%s}[10m])" $node }}
+        {{- $where := "on the node's GPUs" }}
+        {{- with query $gpus | sortByLabel "uuid" }}
+        {{- $held = printf "%s and on (uuid) %s" $held $gpus }}
+        {{- $where = "on them" }}
+        GPUs: {{ range $n, $gpu := . }}{{ if $n }}, {{ end }}{{ .Labels.uuid }}{{ end }}
+        {{- end }}
+        {{- $pods := "" }}
+        {{- range query (printf "group by (namespace, pod) (%s)" $held) | sortByLabel "pod" }}
+        {{- $pods = printf "%s, %s/%s" $pods .Labels.namespace .Labels.pod }}
+        {{- end }}
+        {{- /* Without pod attribution, kube-state-metrics knows which pods have asked for a GPU there. */}}
+        {{- if not (query (printf "last_over_time(nvidia_smi_gpu_allocations_last_collect_success{%s}[10m])" $node)) }}
+        {{- $where = "on the node's GPUs" }}
+        {{- range query (printf `group by (namespace, pod) (kube_pod_container_resource_requests{%s, resource=~"nvidia_com_.+"})` $node) | sortByLabel "pod" }}
+        {{- if query (printf `max_over_time(kube_pod_status_phase{namespace=%q, pod=%q, phase="Running"}[10m]) == 1` .Labels.namespace .Labels.pod) }}
+        {{- $pods = printf "%s, %s/%s" $pods .Labels.namespace .Labels.pod }}
+        {{- end }}
+        {{- end }}
+        {{- end }}
+        {{- with $pods }}
+        Pods {{ $where }}: {{ slice . 2 }}
+        {{- end }}
+        For the evidence, run `nvidia-gpu-exporter doctor` on the node.
+      runbook: docs/alerts.md#nvidiagpunodeunhealthy
+      summary: GPU node {{ or $labels.node $labels.instance }} is unhealthy
+  - alert: NvidiaGpuNodeDegraded
+    expr: |-
+      (
+        group by (node, namespace, cluster) (ALERTS{alertname=~"NvidiaGpuExporterCollectionFailing|NvidiaGpuExporterCollectionStale|NvidiaGpuXidWarning|NvidiaHostKernelFault|NvidiaGpuRowRemapPending|NvidiaGpuRetiredPagesPending", node!="", severity="warning", alertstate="firing"})
+        or group by (node, namespace, cluster) (
+          ALERTS{alertname="NvidiaGpuNodeDegraded", alertstate="firing"}
+            and on (node) present_over_time(nvidia_remediator_repair_phase_start_timestamp_seconds{held="true"}[5m])
+        )
+      ) unless on (node, namespace, cluster) ALERTS{alertname="NvidiaGpuNodeUnhealthy", alertstate="firing"}
+    labels:
+      severity: warning
+    annotations:
+      description: |-
+        {{ $active := " " }}
+        {{- range query (printf `group by (alertname) (ALERTS{node=%q, alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)"})` $labels.node) }}
+        {{- $active = print $active .Labels.alertname " " }}{{ end }}
+        {{- if eq $active " " }}No alert is left on this node. This one ends when the node has stayed well.
+        {{- else if match " NvidiaHostKernelFault " $active }}A GPU did not start, or wants a reset, without an Xid. Do what the command below advises.
+        {{- else if match " NvidiaGpuRetiredPagesPending " $active }}A memory page waits to be retired. Let the node's jobs finish, then reboot it.
+        {{- else if match " NvidiaGpuRowRemapPending " $active }}A memory row waits to be remapped. Let the GPU's jobs finish, then reset it.
+        {{- else if match " NvidiaGpuXidWarning " $active }}An error has hit one application. Restart it; the others can go on.
+        {{- else if match " NvidiaGpuExporterCollectionFailing " $active }}A GPU, or the whole driver, does not answer. Find the cause with the command below.
+        {{- else if match " NvidiaGpuExporterCollectionStale " $active }}The GPUs have not been read for a while, so the driver may hang. Find the cause with the command below.
+        {{- else }}Follow the runbook of the alerts below.{{ end }}
+        {{- /* A Prometheus template: the alerts, GPUs and pods that a node's summary stands for. */ -}}
+        {{- $node := printf "node=%q" $labels.node }}
+        {{- $alerts := printf `ALERTS{%s, alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", severity=~"critical|warning"}` $node }}
+        {{- with query (printf "group by (alertname, xid) (%s)" $alerts) | sortByLabel "alertname" }}
+        Alerts: {{ range $n, $alert := . }}{{ if $n }}, {{ end }}{{ .Labels.alertname }}{{ with .Labels.xid }} (Xid {{ . }}){{ end }}{{ end }}
+        {{- end }}
+        {{- $gpus := printf `group by (uuid) (ALERTS{%s, alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", severity=~"critical|warning", uuid!=""})` $node }}
+        {{- $held := printf "last_over_time(nvidia_smi_gpu_allocation_info{%s}[10m])" $node }}
+        {{- $where := "on the node's GPUs" }}
+        {{- with query $gpus | sortByLabel "uuid" }}
+        {{- $held = printf "%s and on (uuid) %s" $held $gpus }}
+        {{- $where = "on them" }}
+        GPUs: {{ range $n, $gpu := . }}{{ if $n }}, {{ end }}{{ .Labels.uuid }}{{ end }}
+        {{- end }}
+        {{- $pods := "" }}
+        {{- range query (printf "group by (namespace, pod) (%s)" $held) | sortByLabel "pod" }}
+        {{- $pods = printf "%s, %s/%s" $pods .Labels.namespace .Labels.pod }}
+        {{- end }}
+        {{- /* Without pod attribution, kube-state-metrics knows which pods have asked for a GPU there. */}}
+        {{- if not (query (printf "last_over_time(nvidia_smi_gpu_allocations_last_collect_success{%s}[10m])" $node)) }}
+        {{- $where = "on the node's GPUs" }}
+        {{- range query (printf `group by (namespace, pod) (kube_pod_container_resource_requests{%s, resource=~"nvidia_com_.+"})` $node) | sortByLabel "pod" }}
+        {{- if query (printf `max_over_time(kube_pod_status_phase{namespace=%q, pod=%q, phase="Running"}[10m]) == 1` .Labels.namespace .Labels.pod) }}
+        {{- $pods = printf "%s, %s/%s" $pods .Labels.namespace .Labels.pod }}
+        {{- end }}
+        {{- end }}
+        {{- end }}
+        {{- with $pods }}
+        Pods {{ $where }}: {{ slice . 2 }}
+        {{- end }}
+        For the evidence, run `nvidia-gpu-exporter doctor` on the node.
+      runbook: docs/alerts.md#nvidiagpunodedegraded
+      summary: GPU node {{ or $labels.node $labels.instance }} is degraded
+- name: nvidia-gpu-host
+  rules:
+  - alert: NvidiaHostDriverNotExpected
+    expr: nvidia_host_check_failed{check="driver_not_expected"} == 1
+    for: 60m
+    labels:
+      check: driver_not_expected
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install that version.'
+      runbook: docs/runbook.md#driver_not_expected
+      summary: '{{ or $labels.node $labels.instance }}: The driver''s version differs from --expect.driver'
+  - alert: NvidiaHostNextBootWithoutDriver
+    expr: nvidia_host_check_failed{check="next_boot_without_driver"} == 1
+    for: 30m
+    labels:
+      check: next_boot_without_driver
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Build the module with DKMS,
+        install Ubuntu''s signed one, or rebuild a stale initramfs.'
+      runbook: docs/runbook.md#next_boot_without_driver
+      summary: '{{ or $labels.node $labels.instance }}: The kernel that boots next has no fitting module, or its module
+        would not work'
+  - alert: NvidiaHostPackagesBroken
+    expr: nvidia_host_check_failed{check="packages_broken"} == 1
+    for: 30m
+    labels:
+      check: packages_broken
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: None. It blocks every repair
+        that installs a package.'
+      runbook: docs/runbook.md#packages_broken
+      summary: '{{ or $labels.node $labels.instance }}: dpkg has half-installed packages, or was interrupted'
+  - alert: NvidiaHostModuleNotLoaded
+    expr: nvidia_host_check_failed{check="module_not_loaded"} == 1
+    for: 10m
+    labels:
+      check: module_not_loaded
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Load it, unless the kernel
+        has already refused it.'
+      runbook: docs/runbook.md#module_not_loaded
+      summary: '{{ or $labels.node $labels.instance }}: A GPUDirect module, such as nvidia-peermem, is configured to load
+        at boot and is not loaded'
+  - alert: NvidiaHostToolkitVersionMismatch
+    expr: nvidia_host_check_failed{check="toolkit_version_mismatch"} == 1
+    for: 30m
+    labels:
+      check: toolkit_version_mismatch
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Bring them to one version.'
+      runbook: docs/runbook.md#toolkit_version_mismatch
+      summary: '{{ or $labels.node $labels.instance }}: The container toolkit''s packages have different versions'
+  - alert: NvidiaHostToolkitNotExpected
+    expr: nvidia_host_check_failed{check="toolkit_not_expected"} == 1
+    for: 60m
+    labels:
+      check: toolkit_not_expected
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install that version.'
+      runbook: docs/runbook.md#toolkit_not_expected
+      summary: '{{ or $labels.node $labels.instance }}: The container toolkit''s version differs from --expect.toolkit'
+  - alert: NvidiaHostDevCharLinksMissing
+    expr: nvidia_host_check_failed{check="dev_char_links_missing"} == 1
+    for: 30m
+    labels:
+      check: dev_char_links_missing
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Create the links in /dev/char,
+        and a udev rule that keeps them.'
+      runbook: docs/runbook.md#dev_char_links_missing
+      summary: '{{ or $labels.node $labels.instance }}: A systemd daemon-reload would cut running containers off their
+        GPUs'
+  - alert: NvidiaHostContainerdRestartPending
+    expr: nvidia_host_check_failed{check="containerd_restart_pending"} == 1
+    for: 30m
+    labels:
+      check: containerd_restart_pending
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Restart the service.'
+      runbook: docs/runbook.md#containerd_restart_pending
+      summary: '{{ or $labels.node $labels.instance }}: The NVIDIA runtime''s config changed after containerd started'
+  - alert: NvidiaHostDockerRestartPending
+    expr: nvidia_host_check_failed{check="docker_restart_pending"} == 1
+    for: 30m
+    labels:
+      check: docker_restart_pending
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reload Docker where that is
+        enough, and restart it otherwise.'
+      runbook: docs/runbook.md#docker_restart_pending
+      summary: '{{ or $labels.node $labels.instance }}: The running Docker has not taken up the container toolkit, or
+        a change to the NVIDIA runtime''s config'
+  - alert: NvidiaHostCrioRestartPending
+    expr: nvidia_host_check_failed{check="crio_restart_pending"} == 1
+    for: 30m
+    labels:
+      check: crio_restart_pending
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Restart the service.'
+      runbook: docs/runbook.md#crio_restart_pending
+      summary: '{{ or $labels.node $labels.instance }}: The running CRI-O has not taken up a change to the NVIDIA runtime''s
+        config'
+- name: nvidia-gpu-exporter
+  rules:
+  - alert: NvidiaGpuExporterCollectionSlow
+    expr: nvidia_smi_last_collect_duration_seconds > 5
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      description: Start nvidia-persistenced if it is not running. If it is, look for Xid 119, since a slow driver often
+        hangs next.
+      runbook: docs/alerts.md#nvidiagpuexportercollectionslow
+      summary: A GPU reading takes {{ $value | humanizeDuration }} on {{ or $labels.node $labels.instance }}
+  - alert: NvidiaGpuMetricsMissing
+    expr: |-
+      nvidia_host_gpus > 0
+        unless on (node) nvidia_smi_gpu_info{node!=""}
+        unless on (instance) nvidia_smi_gpu_info
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      description: No device alert can fire for this node. Fix any check that fails on it. If none does, see whether the
+        gpu pod runs there, with the NVIDIA runtime.
+      runbook: docs/alerts.md#nvidiagpumetricsmissing
+      summary: '{{ or $labels.node $labels.instance }} has {{ $value }} GPUs on its bus, but serves no GPU metrics'
+  - alert: NvidiaHostExporterDown
+    expr: up == 0 and on (job, instance) present_over_time(nvidia_host_kernel_log_readable[1d])
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      description: Its alerts have resolved, which proves nothing. See whether the node is up, then read the exporter's
+        log.
+      runbook: docs/alerts.md#nvidiahostexporterdown
+      summary: The host exporter on {{ or $labels.node $labels.instance }} does not answer
+  - alert: NvidiaHostKernelLogUnreadable
+    expr: nvidia_host_kernel_log_readable == 0 unless on (job, instance) nvidia_host_gpus == 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      description: Xids go unseen there. Run the exporter as root or with CAP_SYSLOG; its log gives the reason.
+      runbook: docs/alerts.md#nvidiahostkernellogunreadable
+      summary: The kernel log cannot be read on {{ or $labels.node $labels.instance }}
+  - alert: NvidiaHostCheckUnknown
+    expr: count without (check) (nvidia_host_check_unknown == 1)
+    for: 1h
+    labels:
+      severity: warning
+    annotations:
+      description: A fault there would go unseen. Run `nvidia-gpu-exporter doctor` on the node, which says what it cannot
+        read.
+      runbook: docs/alerts.md#nvidiahostcheckunknown
+      summary: '{{ $value }} checks have no verdict on {{ or $labels.node $labels.instance }}'
+  - alert: NvidiaHostCheckWarning
+    expr: max without (check) (label_replace(nvidia_host_check_warning == 1, "warning", "$1", "check", "(.*)"))
+    for: 1h
+    labels:
+      severity: info
+    annotations:
+      description: GPU work is not affected yet. For the evidence and the fix, run `nvidia-gpu-exporter doctor` on the
+        node.
+      runbook: docs/alerts.md#nvidiahostcheckwarning
+      summary: '{{ or $labels.node $labels.instance }}: {{ $labels.warning }} passes with a warning'
+- name: nvidia-gpu-fleet
+  rules:
+  - alert: NvidiaFleetVersionSpread
+    expr: |-
+      count by (component) (
+        group by (component, version) (nvidia_host_component_info{component=~"module_loaded|toolkit"})
+      ) > 1
+    for: 24h
+    labels:
+      severity: warning
+    annotations:
+      description: A rollout has stalled, or some nodes upgrade themselves. The fleet dashboard names them. If the spread
+        is meant, raise host.rules.versionSpread.maxVersions.
+      runbook: docs/alerts.md#nvidiafleetversionspread
+      summary: The fleet runs {{ $value }} versions of the {{ if eq $labels.component "toolkit" }}container toolkit{{
+        else }}driver{{ end }}
+- name: nvidia-gpu-health
+  rules:
+  - alert: NvidiaGpuThermalSlowdown
+    expr: |-
+      nvidia_smi_clocks_event_reasons_hw_thermal_slowdown == 1
+        or nvidia_smi_clocks_throttle_reasons_hw_thermal_slowdown == 1
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      description: Check the fans, the airflow and the inlet temperature. Move work off the node until it has cooled.
+      runbook: docs/alerts.md#nvidiagputhermalslowdown
+      summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} is so hot that its hardware slows it down
+  - alert: NvidiaGpuPowerBrake
+    expr: |-
+      nvidia_smi_clocks_event_reasons_hw_power_brake_slowdown == 1
+        or nvidia_smi_clocks_throttle_reasons_hw_power_brake_slowdown == 1
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      description: Check the power supplies, their feeds and the GPU's cables. The BMC's event log often names the part.
+      runbook: docs/alerts.md#nvidiagpupowerbrake
+      summary: The machine holds the power brake on GPU {{ $labels.uuid }} of {{ or $labels.node $labels.instance }}
 - name: nvidia-gpu-links
   rules:
   - alert: NvidiaGpuNvlinkDown

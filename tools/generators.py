@@ -17,7 +17,7 @@ WITHOUT_HELM: tuple[Generator, ...] = (
     vendors.vendor_table,
 )
 # These read the chart from disk, so they run after the others have written theirs.
-WITH_HELM: tuple[Generator, ...] = (rules.plain_rules, helm.chart_readme)
+WITH_HELM: tuple[Generator, ...] = (rules.plain_rules, rules.plain_inhibit_rules, helm.chart_readme)
 
 
 def stale(generator: Generator) -> Files:

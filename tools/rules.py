@@ -1,12 +1,17 @@
-"""Generates the alert of each check, and the rule file for a Prometheus without the Operator."""
+"""Generates the alert of each check, and the rule files for a Prometheus and an Alertmanager without the Operator."""
 
-from exporter.checks.catalogue import CHECKS
-from exporter.checks.verdict import Check
+from typing import Any
+
+from exporter.checks.catalogue import BY_NAME, CHECKS
+from exporter.checks.rows.gpus import GPU_NEEDS_REPLACEMENT, GPU_NEEDS_RESET
+from exporter.checks.verdict import DISRUPTIONS, Check
 from tools import CHART, PROJECT, Files, helm, yaml_text
 
 SOURCES = CHART / "files/rules"
 PLAIN_RULES = PROJECT / "deploy/prometheus-rules.yaml"
+PLAIN_INHIBIT_RULES = PROJECT / "deploy/alertmanager-inhibit-rules.yaml"
 
+_ASK_DOCTOR = "The command below says what to do."
 _KEY_ORDER = ("alert", "expr", "for", "labels", "annotations")
 
 
@@ -23,13 +28,40 @@ def check_rules() -> Files:
 def plain_rules() -> Files:
     """Return the rules as Helm renders them with the chart's defaults."""
     groups = []
-    for group in helm.render("templates/prometheusrule.yaml", "prometheusRule.enabled=true")["spec"]["groups"]:
+    settings = "prometheusRule.enabled=true,host.rules.kubectl=false"
+    for group in helm.render("templates/prometheusrule.yaml", settings)["spec"]["groups"]:
         rules = [{key: rule[key] for key in _KEY_ORDER if key in rule} for rule in group["rules"]]
         groups.append({"name": group["name"], "rules": rules})
     return {PLAIN_RULES: yaml_text.document(_origin("the Helm chart"), {"groups": groups})}
 
 
+def plain_inhibit_rules() -> Files:
+    """Return the chart's inhibit rules in the form of Alertmanager's own config."""
+    spec = helm.render("templates/inhibit-rules.yaml", "host.rules.inhibit.enabled=true")["spec"]
+    rules = [plain_inhibit_rule(rule) for rule in spec["inhibitRules"]]
+    return {PLAIN_INHIBIT_RULES: yaml_text.document(_origin("the Helm chart"), {"inhibit_rules": rules})}
+
+
+def plain_inhibit_rule(rule: dict[str, Any]) -> dict[str, list[str]]:
+    def matchers(side: str) -> list[str]:
+        return [f'{each["name"]}{each["matchType"]}"{each["value"]}"' for each in rule[side]]
+
+    sides = {"source_matchers": matchers("sourceMatch"), "target_matchers": matchers("targetMatch")}
+    return sides | {"equal": rule["equal"]}
+
+
+def priority(check: Check) -> int:
+    """Rank a check for the node's summary: a cause above its effects, and a larger repair above a smaller one."""
+    if check.name == GPU_NEEDS_REPLACEMENT:
+        return 90
+    own = 60 + 5 * DISRUPTIONS.index(check.disruption)
+    return min([own, *(priority(BY_NAME[cause]) - 1 for cause in check.depends_on)])
+
+
 def _rule(check: Check) -> dict[str, object]:
+    repair = check.repair
+    if check.name == GPU_NEEDS_RESET:  # The Xid stays in the kernel's log.
+        repair += " After a reset by hand, run ${ack}."
     return {
         "alert": alert_name(check.name),
         "values": f"host.rules.checks.{check.name}",
@@ -37,7 +69,9 @@ def _rule(check: Check) -> dict[str, object]:
         "expr": f'nvidia_host_check_failed{{check="{check.name}"}} == 1',
         "labels": {"check": check.name},
         "summary": f"${{node}}: {check.meaning.removesuffix('.')}",
-        "description": f"Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: {check.repair}",
+        "description": f"For the evidence, run ${{doctor}}. Repair: {repair}",
+        "priority": priority(check),
+        "action": f"{check.meaning} {_ASK_DOCTOR if check.repairer == 'person' else repair}",
         "runbook": f"runbook.md#{check.name}",
     }
 

@@ -76,6 +76,17 @@ host:
   runtimeClasses: []
   rules:
     docsUrl: ''
+    kubectl: true
+    nodeUnhealthy:
+      enabled: true
+    nodeDegraded:
+      enabled: true
+    keepLabels:
+    - namespace
+    - cluster
+    inhibit:
+      enabled: false
+      additionalLabels: {}
     checks: {}
     gpuLost:
       enabled: true
@@ -152,8 +163,13 @@ remediator:
   webhook:
     existingSecret: ''
     tlsSecret: ''
+  alertmanager:
+    urls: []
+    existingSecret: ''
+    matchers: []
   alertmanagerConfig:
     enabled: true
+    webhookRoute: false
     additionalLabels: {}
   networkPolicy:
     enabled: true
@@ -182,6 +198,8 @@ remediator:
     stuck:
       enabled: true
       thresholdSeconds: 14400
+    refused:
+      enabled: true
     failed:
       enabled: true
     quarantined:
@@ -189,6 +207,8 @@ remediator:
     fleetStopped:
       enabled: true
     down:
+      enabled: true
+    cannotReadAlerts:
       enabled: true
     rejectsNotifications:
       enabled: true

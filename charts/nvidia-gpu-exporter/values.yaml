@@ -298,6 +298,21 @@ host:
   rules:
     # -- Address of the published `docs/` folder, to give alerts a `runbook_url`
     docsUrl: ""
+    # -- Give `kubectl` commands in the alerts' descriptions. Turn it off to render the rules for machines outside Kubernetes
+    kubectl: true
+    nodeUnhealthy:
+      # -- Raise one summary for a node that has any critical alert, with one action and the affected pods
+      enabled: true
+    nodeDegraded:
+      # -- Raise one summary for a node that has only the warnings of a memory or driver fault
+      enabled: true
+    # -- Labels that the summaries keep besides `node`. Add any target label that your routes match
+    keepLabels: [namespace, cluster]
+    inhibit:
+      # -- Send a node's summary in place of its alerts, by an AlertmanagerConfig with inhibit rules and no route. First see that your routes take the summaries to people
+      enabled: false
+      # -- Labels for Alertmanager's `alertmanagerConfigSelector`, besides those of `remediator.alertmanagerConfig`
+      additionalLabels: {}
     # -- Changes to the alert of a check, by its name: `cdi_stale: {enabled: false}`. These and the rules below also take `for` and `severity`
     checks: {}
     gpuLost:
@@ -416,9 +431,18 @@ remediator:
     existingSecret: ""
     # -- A Secret with `tls.crt`, `tls.key` and `ca.crt`, to serve the webhook over TLS
     tlsSecret: ""
+  alertmanager:
+    # -- Alertmanagers whose API to read, such as `http://alertmanager.monitoring:9093`. Empty is those of the Prometheus Operator
+    urls: []
+    # -- A Secret for those URLs, with `token`, or `username` and `password`, and any of `ca.crt`, `tls.crt` and `tls.key`
+    existingSecret: ""
+    # -- Read only the alerts that match all of these, such as `cluster="east"`
+    matchers: []
   alertmanagerConfig:
-    # -- Route the chart's alerts to the webhook, where the cluster has the Prometheus Operator
+    # -- Take the chart's alerts from the Prometheus Operator's Alertmanagers, where the cluster has them
     enabled: true
+    # -- Have them call the webhook, instead of reading their API. The route that this adds takes the alerts from the root's receiver
+    webhookRoute: false
     # -- Labels for Alertmanager's `alertmanagerConfigSelector`
     additionalLabels: {}
   networkPolicy:
@@ -463,6 +487,9 @@ remediator:
       enabled: true
       # -- For how long, in seconds
       thresholdSeconds: 14400
+    refused:
+      # -- Alert when a repair is refused, except in a dry run
+      enabled: true
     failed:
       # -- Alert when a repair has failed
       enabled: true
@@ -474,6 +501,9 @@ remediator:
       enabled: true
     down:
       # -- Alert when no controller is at work
+      enabled: true
+    cannotReadAlerts:
+      # -- Alert when the controller can read no Alertmanager
       enabled: true
     rejectsNotifications:
       # -- Alert when the webhook refuses calls, as with a wrong token

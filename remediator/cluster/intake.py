@@ -1,7 +1,7 @@
-"""The webhook turns Alertmanager's notifications into GpuRepairs.
+"""Turns alerts into GpuRepairs. They come from the poller, which calls `take`, or through the webhook.
 
-It answers 200 only once every incident in a call is stored, and 503 when trying again would help. Alertmanager's
-retries are therefore the only queue, and a controller that dies loses nothing.
+The webhook answers 200 only once every incident in a call is stored, and 503 when trying again would help. Alertmanager
+is therefore the only queue, and a controller that dies loses nothing.
 
 Each node's alerts are stored by a task that outlives the call. The call waits two seconds for its tasks and then
 answers 503. A retry finds the same task in `_storing`, or finds the incident stored. If the work ended with the call, a
@@ -15,7 +15,7 @@ again and decides anew.
 import asyncio
 import hmac
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -74,6 +74,14 @@ class Intake:
     def crowded(self) -> bool:
         return len(self._storing) > _CROWD
 
+    async def take(self, groups: Sequence[tuple[Hint, ...]]) -> list[tuple[Hint, ...]]:
+        """Store each node's alerts, however long that takes. Return the groups that need not be offered again."""
+        if not self._state.connected:
+            return []
+        groups = groups[:_LONGEST_BACKLOG]
+        stored = await asyncio.gather(*map(self._task_for, groups))
+        return [group for group, done in zip(groups, stored, strict=True) if done]
+
     async def _answer(self, request: web.BaseRequest) -> tuple[int, str]:
         deadline = clock.monotonic() + _ANSWER_SECONDS
         if request.path != PATH:
@@ -103,27 +111,27 @@ class Intake:
         """Start storing each node's alerts, and wait for that until the deadline."""
         if notification.hints and not self._state.connected:
             return 503, "The API server cannot be reached. Nothing was stored."
-        by_node = defaultdict(list)
-        for hint in notification.hints:
-            by_node[hint.node].append(hint)
         crowded = self.crowded()
         outcomes, tasks, now = notification.dropped.copy(), [], clock.now()
-        for node, hints in by_node.items():
-            action = incident.file(hints, self._state.case(node), self._policy, now)
+        for hints in alerts.by_node(notification.hints):
+            action = incident.file(hints, self._state.case(hints[0].node), self._policy, now)
             if isinstance(action, str):
                 outcomes[action] += len(hints)
                 continue
-            if (key := tuple(hints)) not in self._storing:
-                if len(self._storing) >= _LONGEST_BACKLOG:
-                    return 503, "Too many incidents are waiting to be stored. Send it again."
-                self._storing[key] = asyncio.create_task(self._store_in_turn(key))
-            tasks.append(self._storing[key])
+            if hints not in self._storing and len(self._storing) >= _LONGEST_BACKLOG:
+                return 503, "Too many incidents are waiting to be stored. Send it again."
+            tasks.append(self._task_for(hints))
         if tasks and not crowded:
             await asyncio.wait(tasks, timeout=max(0, deadline - clock.monotonic()))
         if not all(task.done() and task.result() for task in tasks):
             return 503, "Not every incident is stored yet. Send it again."
         self.alerts.update(outcomes)
         return 200, "Stored."
+
+    def _task_for(self, hints: tuple[Hint, ...]) -> asyncio.Task[bool]:
+        if hints not in self._storing:
+            self._storing[hints] = asyncio.create_task(self._store_in_turn(hints))
+        return self._storing[hints]
 
     async def _store_in_turn(self, hints: tuple[Hint, ...]) -> bool:
         node = hints[0].node

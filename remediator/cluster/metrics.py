@@ -11,17 +11,19 @@ from remediator.cluster import clock
 from remediator.cluster.controller import Controller
 from remediator.cluster.gpurepair import OPEN, Phase, Repair
 from remediator.cluster.intake import Intake
+from remediator.cluster.poller import Poller
 
 _SHOWN_AFTER_THE_END = timedelta(hours=24)
 
 
 class Routes:
-    def __init__(self, controller: Controller, intake: Intake) -> None:
-        self._controller, self._intake = controller, intake
+    def __init__(self, controller: Controller, intake: Intake, poller: Poller | None = None) -> None:
+        self._controller, self._intake, self._poller = controller, intake, poller
 
     async def __call__(self, request: web.BaseRequest) -> web.Response:
         if request.path == "/metrics":
-            body = render(families(self._controller, self._intake))
+            polled = self._poller.families() if self._poller else []
+            body = render([*families(self._controller, self._intake), *polled])
             return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
         if request.path == "/-/healthy":
             return web.Response(text="Healthy.\n")

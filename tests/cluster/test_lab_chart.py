@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from remediator.cluster import alerts, names, policy
-from tests.chart.helm import CHART, GPU, HELMS, HOST, PREDECESSOR, nested, one, refusal, render
+from tests.chart.helm import CHART, GPU, HELMS, HOST, PREDECESSOR, nested, offline, one, refusal, render
 from tests.cluster.bed import AGENT, CONTROLLER, NAMESPACE
 from tests.lab.cache import PROJECT
 from tests.lab.process import run, wait_for
@@ -16,6 +16,8 @@ from tests.lab.tools import tool
 pytestmark = pytest.mark.lab
 
 ON = {"remediator.enabled": True}
+INHIBIT, URLS = "host.rules.inhibit.enabled", "remediator.alertmanager.urls"
+WEBHOOK_ROUTE = "remediator.alertmanagerConfig.webhookRoute"
 MANUAL = (PROJECT / "docs/remediator.md").read_text()
 
 
@@ -30,6 +32,8 @@ def loaded(objects, directory):
 
 def test_nothing_of_it_is_there_by_default():
     objects = render(nested({"prometheusRule.enabled": True}))
+    assert "NvidiaRemediator" not in json.dumps(objects)
+    objects.remove(one(objects, "PrometheusRule", GPU))
     assert not re.search("remediator|pause-gpu|hostPID|privileged", json.dumps(objects), re.I)
 
 
@@ -37,8 +41,10 @@ def test_nothing_of_it_is_there_by_default():
 @pytest.mark.parametrize(
     "more",
     [
-        {"serviceMonitor.enabled": True, "remediator.webhook.tlsSecret": "tls"},
-        {"podMonitor.enabled": True, "remediator.webhook.existingSecret": "mine", "nodeSelector": {"gpu": "yes"}},
+        {"serviceMonitor.enabled": True, "remediator.webhook.tlsSecret": "tls", WEBHOOK_ROUTE: True},
+        {INHIBIT: True, URLS: ["https://am.example/prefix"], "remediator.alertmanager.existingSecret": "reader"},
+        {"podMonitor.enabled": True, "remediator.webhook.existingSecret": "mine", "nodeSelector": {"gpu": "yes"}}
+        | {INHIBIT: True},
     ],
 )
 def test_it_passes_strict_validation(operator_cluster, helm, more):
@@ -89,6 +95,10 @@ def test_values_reach_the_policy(tmp_path):
         ({"remediator.policy.maxDisrupted": 0}, "maxDisrupted"),
         ({"remediator.policy.timeouts.drain": 30}, "drain"),
         ({"remediator.dryrun": True}, "dryrun"),
+        ({INHIBIT: True}, "would starve the remediator"),
+        ({INHIBIT: True, "prometheusRule.enabled": True, WEBHOOK_ROUTE: True}, "would starve the remediator"),
+        ({"remediator.alertmanager.existingSecret": "reader"}, "needs remediator.alertmanager.urls"),
+        ({URLS: ["alertmanager:9093"]}, "urls"),
     ],
 )
 def test_a_mistake_is_refused(values, named):
@@ -113,10 +123,24 @@ def test_the_admission_policy_passes_the_type_check(installed):
     assert not installed.cluster.get("validatingadmissionpolicies")[0]["status"].get("typeChecking")
 
 
-def test_the_manuals_values_work(tmp_path):
-    examples = re.findall(r"^```yaml\n(.*?)^```", MANUAL, re.M | re.S)[:3]
-    first, second, third = (loaded(render(yaml.safe_load(text)), tmp_path) for text in examples)
-    assert (first.dry_run, second.mode(["containerd"]), third.mode(["reboot"])) == (True, "approve", "auto")
+def test_the_manuals_steps_lead_from_a_dry_run_to_automatic(tmp_path):
+    """Each step's values are laid over the earlier ones, as `--reuse-values` does."""
+    assert "--reuse-values --values step.yaml" in MANUAL
+    files, policies = [], []
+    for number, text in enumerate(re.findall(r"^```yaml\n(.*?)^```", MANUAL, re.M | re.S)[:3]):
+        (tmp_path / f"{number}.yaml").write_text(text)
+        files.append(f"--values={tmp_path}/{number}.yaml")
+        objects = [item for item in yaml.safe_load_all(offline("helm4", "template", GPU, CHART, *files).stdout) if item]
+        assert one(objects, "PrometheusRule", GPU)
+        assert "--alertmanager.discover" in pod(objects, "Deployment", CONTROLLER)["containers"][0]["args"]
+        policies.append(loaded(objects, tmp_path))
+    assert [
+        (each.dry_run, each.mode(["containerd"]), each.mode(["reboot", "driver_install"])) for each in policies
+    ] == [
+        (True, "auto", "approve"),
+        (False, "approve", "approve"),
+        (False, "auto", "auto"),
+    ]
 
 
 def test_the_manuals_receiver_gets_every_alert_with_a_repair_and_people_still_do(tmp_path):

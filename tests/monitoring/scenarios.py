@@ -11,6 +11,8 @@ BARE = {"job": "nvidia", "instance": "a:9835"}  # one process, and nobody added 
 GPU = GPU_POD | {"uuid": "u0"}
 ON_BUS = HOST_POD | {"uuid": "u0", "pci_bus_id": "00000000:3B:00.0"}
 
+REPAIR = {"namespace": "gpu", "node": "a", "repair": "a-1"}
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -73,7 +75,7 @@ def _devices():
 
     gone, stays = series("nvidia_smi_gpu_info", GPU, "1x4 stale"), series("nvidia_smi_gpu_info", GPU, 1, uuid="u1")
     working, failing = (series("nvidia_smi_last_collect_success", GPU_POD, value) for value in (1, 0))
-    fewer = [{"job": "gpu", "instance": GPU_POD["instance"], "severity": "warning"}]
+    fewer = [{"job": "gpu", "instance": GPU_POD["instance"], "node": "a", "severity": "warning"}]
     yield Scenario("NvidiaGpuMissing", [gone, stays, working], 15, fewer)
     yield Scenario("NvidiaGpuMissing", [gone, working], 15, fewer)
     yield Scenario("NvidiaGpuMissing", [gone, stays, working], 14)
@@ -205,13 +207,61 @@ def _links_and_workloads():
     yield Scenario(alert, instances, 120, [holder | {"gpu_instance_id": "1", "severity": "info"}])
 
 
-def _repairs():
-    controller, repair = {"namespace": "gpu", "instance": "c"}, {"namespace": "gpu", "node": "a", "repair": "a-1"}
+def phase(name, reason="", held="false", values="0x300", **more):
+    """Node a's repair, in a phase since the clock's start, from two replicas."""
+    labels = REPAIR | {"checks": "cdi_stale", "phase": name, "reason": reason, "held": held} | more
+    return [series("nvidia_remediator_repair_phase_start_timestamp_seconds", labels, values, pod=n) for n in "12"]
 
-    def phase(name, reason="", held="false"):
-        """Since the clock's start, from two replicas."""
-        labels = repair | {"checks": "cdi_stale", "phase": name, "reason": reason, "held": held}
-        return [series("nvidia_remediator_repair_phase_start_timestamp_seconds", labels, "0x300", pod=n) for n in "12"]
+
+def raised(alert, severity, values=1, state="firing", **labels):
+    """Another rule's alert on node a."""
+    target = HOST_POD | {"namespace": "gpu", "alertname": alert, "severity": severity, "alertstate": state}
+    return series("ALERTS", target, values, **labels)
+
+
+def _summaries():
+    unhealthy, degraded, node = "NvidiaGpuNodeUnhealthy", "NvidiaGpuNodeDegraded", {"namespace": "gpu", "node": "a"}
+    critical, warning = [node | {"severity": "critical"}], [node | {"severity": "warning"}]
+    xid, later = raised("NvidiaGpuXidCritical", "critical", "1x4 stale"), raised("NvidiaGpuLost", "critical", "_x9 1x9")
+    yield from (Scenario(unhealthy, [xid, later], minute, critical) for minute in (0, 7, 15))
+    yield Scenario(unhealthy, [xid], 15)
+    for other in ("NvidiaRemediatorRepairFailed", "KubeNodeNotReady"):
+        yield Scenario(unhealthy, [raised(other, "critical")], 5)
+    yield Scenario(unhealthy, [raised("NvidiaGpuLost", "page")], 5)
+    yield Scenario(unhealthy, [raised("NvidiaGpuLost", "critical", node="")], 5)
+
+    # A repair keeps it firing, but does not start it.
+    rebooting = phase("Repairing", held="true", values="0x39 stale")
+    yield Scenario(unhealthy, [xid, *rebooting], 40, critical)
+    yield Scenario(unhealthy, [xid, *rebooting], 46)
+    yield Scenario(unhealthy, rebooting, 5)
+
+    pending = raised("NvidiaHostDriverVersionMismatch", "critical", state="pending")
+    stale, hot = raised("NvidiaGpuExporterCollectionStale", "warning"), raised("NvidiaGpuThermalSlowdown", "warning")
+    yield Scenario(unhealthy, [pending, stale], 3, critical)
+    yield Scenario(unhealthy, [pending, stale], 2)
+    yield Scenario(unhealthy, [pending, hot], 5)
+
+    remap = raised("NvidiaGpuRowRemapPending", "warning", "1x4 stale")
+    yield Scenario(degraded, [remap, stale], 0, warning)
+    yield Scenario(degraded, [remap, *rebooting], 30, warning)
+    yield Scenario(degraded, [remap], 5)
+    yield Scenario(degraded, [hot], 5)
+    yield Scenario(degraded, [stale, raised(unhealthy, "critical")], 5)
+
+
+def _during_a_repair():
+    """No alert begins on a node while its repair runs, and none ends because of the repair."""
+    alert, failed = "NvidiaHostGpuNeedsReset", HOST_POD | {"check": "gpu_needs_reset"}
+    fault, fires = series("nvidia_host_check_failed", failed, "0x4 1x60"), [failed | {"severity": "critical"}]
+    yield Scenario(alert, [fault, *phase("Repairing")], 30)
+    yield Scenario(alert, [fault, *phase("Repairing", values="0x9 stale")], 11, fires)
+    yield Scenario(alert, [fault, *phase("Repairing", values="_x10 0x60")], 30, fires)
+    yield Scenario(alert, [fault, *phase("Repairing", node="b"), *phase("Draining")], 6, fires)
+
+
+def _repairs():
+    controller, repair = {"namespace": "gpu", "instance": "c"}, REPAIR
 
     warning, critical = {"severity": "warning"}, {"severity": "critical"}
     waiting, quarantined = phase("AwaitingApproval"), phase("Failed", "Quarantined", "true")
@@ -226,6 +276,36 @@ def _repairs():
     yield Scenario("NvidiaRemediatorQuarantined", quarantined, 0, [repair | critical])
     yield Scenario("NvidiaRemediatorQuarantined", phase("Failed", "Quarantined"), 5)
 
+    # Each need for a person is one alert, whatever happens to the repair meanwhile.
+    first, then, last = "0x4 stale", "_x5 0x4 stale", "_x10 0x60"
+    joined = [
+        *phase("AwaitingApproval", values=first),
+        *phase("Pending", values=then, checks="cdi_stale,gpu_missing"),
+        *phase("AwaitingApproval", values=last, checks="cdi_stale,gpu_missing"),
+    ]
+    for minute in (7, 20):
+        yield Scenario("NvidiaRemediatorAwaitingApproval", joined, minute, [repair | {"checks": "cdi_stale"} | warning])
+    yield Scenario("NvidiaRemediatorAwaitingApproval", [*joined[:2], *phase("Queued", values=then)], 7)
+    silent, second = {"reason": "AgentSilent", "held": "false"}, {"repair": "a-2"}
+    retried = [*phase("Failed", values=first, **silent), *phase("Pending", values=then, **second)]
+    for ending, fires in [
+        (phase("Failed", values=last, **silent, **second), [repair | silent | critical]),
+        (phase("Failed", values=last, **lost, **second), [repair | lost | second | critical]),
+        (phase("Failed", "Quarantined", "true", last, **second), []),
+        (phase("Succeeded", values=last, **second), []),
+    ]:
+        yield Scenario("NvidiaRemediatorRepairFailed", [*retried, *ending], 20, fires)
+    yield Scenario("NvidiaRemediatorRepairFailed", retried, 7, [repair | silent | critical])
+
+    fault, refused = raised("NvidiaHostCdiStale", "critical", "1x9 stale"), phase("Refused", "CannotRepair")
+    why = {"namespace": "gpu", "node": "a", "reason": "CannotRepair"}
+    yield Scenario("NvidiaRemediatorRefused", [fault, *refused], 5, [why | warning])
+    yield Scenario("NvidiaRemediatorRefused", [fault, *refused], 10)
+    yield Scenario("NvidiaRemediatorRefused", [fault, *phase("Refused", "DryRun")], 5)
+    for read, minute, fires in ((0, 10, [{"namespace": "gpu"} | warning]), (0, 9, []), (1, 30, [])):
+        servers = [series("nvidia_remediator_alertmanagers", controller, read, state="read")]
+        yield Scenario("NvidiaRemediatorCannotReadAlerts", servers, minute, fires)
+
     stopped = [series("nvidia_remediator_fleet_stopped", controller, "0 0 1")]
     yield Scenario("NvidiaRemediatorFleetStopped", stopped, 2, [{"namespace": "gpu"} | critical])
     yield Scenario("NvidiaRemediatorFleetStopped", stopped, 1)
@@ -237,4 +317,13 @@ def _repairs():
         yield Scenario("NvidiaRemediatorRejectsNotifications", calls, 2, fires)
 
 
-ALL = [*_devices(), *_links_and_workloads(), *_xids(), *_hosts(), *_fleet(), *_repairs()]
+ALL = [
+    *_devices(),
+    *_links_and_workloads(),
+    *_xids(),
+    *_hosts(),
+    *_fleet(),
+    *_summaries(),
+    *_during_a_repair(),
+    *_repairs(),
+]

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from remediator.cluster.alerts import SUMMARIES
 from tests.host.node import GPUS, case, healthy
 from tests.kernel.lines import xid
 from tests.lab.cache import PROJECT
@@ -29,7 +30,9 @@ def demo(directory, name, *faults, host="--no-collect.host"):
 
 
 def firing(prometheus, node):
-    return sorted(alert["labels"]["alertname"] for alert in prometheus.alerts() if alert["labels"].get("node") == node)
+    """Apart from the node's summary, which test_lab_paging.py follows."""
+    names = (alert["labels"]["alertname"] for alert in prometheus.alerts() if alert["labels"].get("node") == node)
+    return sorted(name for name in names if name not in SUMMARIES)
 
 
 def expect(prometheus, node, *names):
@@ -86,7 +89,7 @@ def test_one_process_a_machine_as_the_manual_sets_it_up(tmp_path):
     ):
         expect(prometheus, "127.0.0.1", "NvidiaHostCdiStale")
         assert_all_rules_ran(prometheus)
-        (alert,) = prometheus.alerts()
+        (alert,) = (each for each in prometheus.alerts() if "check" in each["labels"])
         assert alert["annotations"]["summary"].startswith("127.0.0.1: The CDI spec")
 
 

@@ -12,6 +12,12 @@ from tools.rules import PLAIN_RULES
 
 pytestmark = pytest.mark.lab
 
+IN_GPU_POD = (
+    "kubectl -n default exec $(kubectl -n default get pod"
+    " -l app.kubernetes.io/instance=nvidia-gpu-exporter,app.kubernetes.io/name=nvidia-gpu-exporter"
+    " --field-selector spec.nodeName=a -o name) -c exporter --"
+)
+
 
 @pytest.fixture(scope="module")
 def everything():
@@ -41,7 +47,12 @@ def test_it_fires_and_stays_quiet(everything, tmp_path, alert):
     [
         (scenarios.GPU_POD, "a", 1, "reset the GPU"),
         (scenarios.BARE, "a:9835", 2, "reboot it"),
-        (scenarios.BARE, "a:9835", 5, 'do what `nvidia-smi -q` shows under "GPU Recovery Action"'),
+        (
+            scenarios.GPU_POD,
+            "a",
+            5,
+            f'run `{IN_GPU_POD} nvidia-smi -q` and do what it shows under "GPU Recovery Action"',
+        ),
     ],
 )
 def test_an_alert_names_its_place_and_says_what_to_do(everything, tmp_path, target, place, value, advice):

@@ -10,8 +10,10 @@ rules:
   labels:
     check: driver_not_loaded
   summary: '${node}: A supported GPU is on the bus, and its driver is not loaded'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Load the module; else build it;
-    else install the driver.'
+  description: 'For the evidence, run ${doctor}. Repair: Load the module; else build it; else install the driver.'
+  priority: 74
+  action: A supported GPU is on the bus, and its driver is not loaded. Load the module; else build it; else install the
+    driver.
   runbook: runbook.md#driver_not_loaded
 - alert: NvidiaHostDriverVersionMismatch
   values: host.rules.checks.driver_version_mismatch
@@ -22,8 +24,11 @@ rules:
   labels:
     check: driver_version_mismatch
   summary: '${node}: The loaded module and the libraries differ, so no new CUDA process can start'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reload or reboot if the module
-    on disk matches the libraries; else reinstall first.'
+  description: 'For the evidence, run ${doctor}. Repair: Reload or reboot if the module on disk matches the libraries;
+    else reinstall first.'
+  priority: 75
+  action: The loaded module and the libraries differ, so no new CUDA process can start. Reload or reboot if the module
+    on disk matches the libraries; else reinstall first.
   runbook: runbook.md#driver_version_mismatch
 - alert: NvidiaHostDriverFilesMissing
   values: host.rules.checks.driver_files_missing
@@ -34,7 +39,9 @@ rules:
   labels:
     check: driver_files_missing
   summary: '${node}: libcuda.so.1, libnvidia-ml.so.1 or the running kernel''s module is gone'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reinstall the same version.'
+  description: 'For the evidence, run ${doctor}. Repair: Reinstall the same version.'
+  priority: 75
+  action: libcuda.so.1, libnvidia-ml.so.1 or the running kernel's module is gone. Reinstall the same version.
   runbook: runbook.md#driver_files_missing
 - alert: NvidiaHostDriverUnsupported
   values: host.rules.checks.driver_unsupported
@@ -45,7 +52,9 @@ rules:
   labels:
     check: driver_unsupported
   summary: '${node}: The driver''s branch or module flavour cannot drive these GPUs'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install a driver that can.'
+  description: 'For the evidence, run ${doctor}. Repair: Install a driver that can.'
+  priority: 75
+  action: The driver's branch or module flavour cannot drive these GPUs. Install a driver that can.
   runbook: runbook.md#driver_unsupported
 - alert: NvidiaHostDriverNotExpected
   values: host.rules.checks.driver_not_expected
@@ -56,7 +65,9 @@ rules:
   labels:
     check: driver_not_expected
   summary: '${node}: The driver''s version differs from --expect.driver'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install that version.'
+  description: 'For the evidence, run ${doctor}. Repair: Install that version.'
+  priority: 75
+  action: The driver's version differs from --expect.driver. Install that version.
   runbook: runbook.md#driver_not_expected
 - alert: NvidiaHostNextBootWithoutDriver
   values: host.rules.checks.next_boot_without_driver
@@ -67,8 +78,11 @@ rules:
   labels:
     check: next_boot_without_driver
   summary: '${node}: The kernel that boots next has no fitting module, or its module would not work'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Build the module with DKMS, install
-    Ubuntu''s signed one, or rebuild a stale initramfs.'
+  description: 'For the evidence, run ${doctor}. Repair: Build the module with DKMS, install Ubuntu''s signed one, or
+    rebuild a stale initramfs.'
+  priority: 70
+  action: The kernel that boots next has no fitting module, or its module would not work. Build the module with DKMS,
+    install Ubuntu's signed one, or rebuild a stale initramfs.
   runbook: runbook.md#next_boot_without_driver
 - alert: NvidiaHostNouveauBound
   values: host.rules.checks.nouveau_bound
@@ -79,7 +93,9 @@ rules:
   labels:
     check: nouveau_bound
   summary: '${node}: One of the kernel''s own drivers holds a GPU: nouveau, nova or nvidiafb'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Blacklist it, rebuild the initramfs
+  description: 'For the evidence, run ${doctor}. Repair: Blacklist it, rebuild the initramfs and reboot.'
+  priority: 75
+  action: 'One of the kernel''s own drivers holds a GPU: nouveau, nova or nvidiafb. Blacklist it, rebuild the initramfs
     and reboot.'
   runbook: runbook.md#nouveau_bound
 - alert: NvidiaHostPackagesBroken
@@ -91,8 +107,9 @@ rules:
   labels:
     check: packages_broken
   summary: '${node}: dpkg has half-installed packages, or was interrupted'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It blocks every repair that
-    installs a package.'
+  description: 'For the evidence, run ${doctor}. Repair: None. It blocks every repair that installs a package.'
+  priority: 60
+  action: dpkg has half-installed packages, or was interrupted. The command below says what to do.
   runbook: runbook.md#packages_broken
 - alert: NvidiaHostDeviceNodesMissing
   values: host.rules.checks.device_nodes_missing
@@ -103,8 +120,10 @@ rules:
   labels:
     check: device_nodes_missing
   summary: '${node}: nvidia-uvm or CUDA''s device nodes are missing, and their first use cannot create them'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Create them, and add a udev rule
-    that does so at each boot.'
+  description: 'For the evidence, run ${doctor}. Repair: Create them, and add a udev rule that does so at each boot.'
+  priority: 60
+  action: nvidia-uvm or CUDA's device nodes are missing, and their first use cannot create them. Create them, and add
+    a udev rule that does so at each boot.
   runbook: runbook.md#device_nodes_missing
 - alert: NvidiaHostModuleNotLoaded
   values: host.rules.checks.module_not_loaded
@@ -115,8 +134,10 @@ rules:
   labels:
     check: module_not_loaded
   summary: '${node}: A GPUDirect module, such as nvidia-peermem, is configured to load at boot and is not loaded'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Load it, unless the kernel has
-    already refused it.'
+  description: 'For the evidence, run ${doctor}. Repair: Load it, unless the kernel has already refused it.'
+  priority: 60
+  action: A GPUDirect module, such as nvidia-peermem, is configured to load at boot and is not loaded. Load it, unless
+    the kernel has already refused it.
   runbook: runbook.md#module_not_loaded
 - alert: NvidiaHostMigWithoutInstances
   values: host.rules.checks.mig_without_instances
@@ -127,8 +148,10 @@ rules:
   labels:
     check: mig_without_instances
   summary: '${node}: A GPU is in MIG mode and has no instances, so nothing can run on it'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Apply nvidia-mig-manager''s layout,
-    if the node has one.'
+  description: 'For the evidence, run ${doctor}. Repair: Apply nvidia-mig-manager''s layout, if the node has one.'
+  priority: 60
+  action: A GPU is in MIG mode and has no instances, so nothing can run on it. Apply nvidia-mig-manager's layout, if the
+    node has one.
   runbook: runbook.md#mig_without_instances
 - alert: NvidiaHostVgpuUnlicensed
   values: host.rules.checks.vgpu_unlicensed
@@ -139,8 +162,11 @@ rules:
   labels:
     check: vgpu_unlicensed
   summary: '${node}: A vGPU has no licence, or its licence daemon does not run'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Enable and start nvidia-gridd.
-    The licence itself is a person''s job.'
+  description: 'For the evidence, run ${doctor}. Repair: Enable and start nvidia-gridd. The licence itself is a person''s
+    job.'
+  priority: 60
+  action: A vGPU has no licence, or its licence daemon does not run. Enable and start nvidia-gridd. The licence itself
+    is a person's job.
   runbook: runbook.md#vgpu_unlicensed
 - alert: NvidiaHostToolkitMissing
   values: host.rules.checks.toolkit_missing
@@ -151,7 +177,9 @@ rules:
   labels:
     check: toolkit_missing
   summary: '${node}: The node has a container runtime, but no NVIDIA container toolkit'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install the toolkit.'
+  description: 'For the evidence, run ${doctor}. Repair: Install the toolkit.'
+  priority: 70
+  action: The node has a container runtime, but no NVIDIA container toolkit. Install the toolkit.
   runbook: runbook.md#toolkit_missing
 - alert: NvidiaHostToolkitVersionMismatch
   values: host.rules.checks.toolkit_version_mismatch
@@ -162,7 +190,9 @@ rules:
   labels:
     check: toolkit_version_mismatch
   summary: '${node}: The container toolkit''s packages have different versions'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Bring them to one version.'
+  description: 'For the evidence, run ${doctor}. Repair: Bring them to one version.'
+  priority: 70
+  action: The container toolkit's packages have different versions. Bring them to one version.
   runbook: runbook.md#toolkit_version_mismatch
 - alert: NvidiaHostToolkitNotExpected
   values: host.rules.checks.toolkit_not_expected
@@ -173,7 +203,9 @@ rules:
   labels:
     check: toolkit_not_expected
   summary: '${node}: The container toolkit''s version differs from --expect.toolkit'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install that version.'
+  description: 'For the evidence, run ${doctor}. Repair: Install that version.'
+  priority: 70
+  action: The container toolkit's version differs from --expect.toolkit. Install that version.
   runbook: runbook.md#toolkit_not_expected
 - alert: NvidiaHostToolkitConfigBroken
   values: host.rules.checks.toolkit_config_broken
@@ -185,8 +217,10 @@ rules:
     check: toolkit_config_broken
   summary: '${node}: The container toolkit''s config.toml cannot be loaded, or has a setting that keeps containers from
     their GPUs'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Correct the setting, where its
-    right value is certain.'
+  description: 'For the evidence, run ${doctor}. Repair: Correct the setting, where its right value is certain.'
+  priority: 60
+  action: The container toolkit's config.toml cannot be loaded, or has a setting that keeps containers from their GPUs.
+    Correct the setting, where its right value is certain.
   runbook: runbook.md#toolkit_config_broken
 - alert: NvidiaHostCdiStale
   values: host.rules.checks.cdi_stale
@@ -198,8 +232,10 @@ rules:
     check: cdi_stale
   summary: '${node}: The CDI spec no longer matches the node, cannot be parsed, conflicts with another, or is needed and
     missing'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Regenerate it, through its owner
-    if it has one.'
+  description: 'For the evidence, run ${doctor}. Repair: Regenerate it, through its owner if it has one.'
+  priority: 60
+  action: The CDI spec no longer matches the node, cannot be parsed, conflicts with another, or is needed and missing.
+    Regenerate it, through its owner if it has one.
   runbook: runbook.md#cdi_stale
 - alert: NvidiaHostDevCharLinksMissing
   values: host.rules.checks.dev_char_links_missing
@@ -210,8 +246,10 @@ rules:
   labels:
     check: dev_char_links_missing
   summary: '${node}: A systemd daemon-reload would cut running containers off their GPUs'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Create the links in /dev/char,
-    and a udev rule that keeps them.'
+  description: 'For the evidence, run ${doctor}. Repair: Create the links in /dev/char, and a udev rule that keeps them.'
+  priority: 60
+  action: A systemd daemon-reload would cut running containers off their GPUs. Create the links in /dev/char, and a udev
+    rule that keeps them.
   runbook: runbook.md#dev_char_links_missing
 - alert: NvidiaHostContainerdRuntimeMissing
   values: host.rules.checks.containerd_runtime_missing
@@ -222,8 +260,10 @@ rules:
   labels:
     check: containerd_runtime_missing
   summary: '${node}: containerd has no usable nvidia handler, or will have none after its next restart'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add the handler without losing
-    a setting, and restart containerd.'
+  description: 'For the evidence, run ${doctor}. Repair: Add the handler without losing a setting, and restart containerd.'
+  priority: 65
+  action: containerd has no usable nvidia handler, or will have none after its next restart. Add the handler without losing
+    a setting, and restart containerd.
   runbook: runbook.md#containerd_runtime_missing
 - alert: NvidiaHostContainerdTemplateBare
   values: host.rules.checks.containerd_template_bare
@@ -234,8 +274,10 @@ rules:
   labels:
     check: containerd_template_bare
   summary: '${node}: K3s or RKE2 has, or still runs on, a two-line template in place of its containerd config'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Remove the template, and restart
-    once.'
+  description: 'For the evidence, run ${doctor}. Repair: Remove the template, and restart once.'
+  priority: 65
+  action: K3s or RKE2 has, or still runs on, a two-line template in place of its containerd config. Remove the template,
+    and restart once.
   runbook: runbook.md#containerd_template_bare
 - alert: NvidiaHostContainerdRestartPending
   values: host.rules.checks.containerd_restart_pending
@@ -246,7 +288,9 @@ rules:
   labels:
     check: containerd_restart_pending
   summary: '${node}: The NVIDIA runtime''s config changed after containerd started'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
+  description: 'For the evidence, run ${doctor}. Repair: Restart the service.'
+  priority: 65
+  action: The NVIDIA runtime's config changed after containerd started. Restart the service.
   runbook: runbook.md#containerd_restart_pending
 - alert: NvidiaHostContainerdDown
   values: host.rules.checks.containerd_down
@@ -257,8 +301,11 @@ rules:
   labels:
     check: containerd_down
   summary: '${node}: The containerd that should run this node''s pods is stopped, or does not serve CRI'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service, unless it
-    was stopped on purpose or its config is at fault.'
+  description: 'For the evidence, run ${doctor}. Repair: Restart the service, unless it was stopped on purpose or its
+    config is at fault.'
+  priority: 64
+  action: The containerd that should run this node's pods is stopped, or does not serve CRI. Restart the service, unless
+    it was stopped on purpose or its config is at fault.
   runbook: runbook.md#containerd_down
 - alert: NvidiaHostDockerConfigBroken
   values: host.rules.checks.docker_config_broken
@@ -269,8 +316,11 @@ rules:
   labels:
     check: docker_config_broken
   summary: '${node}: Docker cannot start on its config, or lacks a usable nvidia runtime where one is needed'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the nvidia runtime
-    without losing a setting, and reload Docker.'
+  description: 'For the evidence, run ${doctor}. Repair: Add or correct the nvidia runtime without losing a setting, and
+    reload Docker.'
+  priority: 65
+  action: Docker cannot start on its config, or lacks a usable nvidia runtime where one is needed. Add or correct the
+    nvidia runtime without losing a setting, and reload Docker.
   runbook: runbook.md#docker_config_broken
 - alert: NvidiaHostDockerDown
   values: host.rules.checks.docker_down
@@ -281,8 +331,9 @@ rules:
   labels:
     check: docker_down
   summary: '${node}: Docker is enabled, but is not running'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Start it, unless it was stopped
-    on purpose.'
+  description: 'For the evidence, run ${doctor}. Repair: Start it, unless it was stopped on purpose.'
+  priority: 64
+  action: Docker is enabled, but is not running. Start it, unless it was stopped on purpose.
   runbook: runbook.md#docker_down
 - alert: NvidiaHostDockerRestartPending
   values: host.rules.checks.docker_restart_pending
@@ -293,8 +344,10 @@ rules:
   labels:
     check: docker_restart_pending
   summary: '${node}: The running Docker has not taken up the container toolkit, or a change to the NVIDIA runtime''s config'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reload Docker where that is enough,
-    and restart it otherwise.'
+  description: 'For the evidence, run ${doctor}. Repair: Reload Docker where that is enough, and restart it otherwise.'
+  priority: 64
+  action: The running Docker has not taken up the container toolkit, or a change to the NVIDIA runtime's config. Reload
+    Docker where that is enough, and restart it otherwise.
   runbook: runbook.md#docker_restart_pending
 - alert: NvidiaHostPodmanCdiUnusable
   values: host.rules.checks.podman_cdi_unusable
@@ -305,8 +358,9 @@ rules:
   labels:
     check: podman_cdi_unusable
   summary: '${node}: Podman has no CDI spec that it can read'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Generate a spec that this Podman
-    reads, where it looks for one.'
+  description: 'For the evidence, run ${doctor}. Repair: Generate a spec that this Podman reads, where it looks for one.'
+  priority: 60
+  action: Podman has no CDI spec that it can read. Generate a spec that this Podman reads, where it looks for one.
   runbook: runbook.md#podman_cdi_unusable
 - alert: NvidiaHostOciHookBroken
   values: host.rules.checks.oci_hook_broken
@@ -318,8 +372,11 @@ rules:
     check: oci_hook_broken
   summary: '${node}: NVIDIA''s OCI hook for Podman or CRI-O is invalid, names a program that is gone, or conflicts with
     CDI'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Remove it where containers can
-    do without it, and correct it otherwise.'
+  description: 'For the evidence, run ${doctor}. Repair: Remove it where containers can do without it, and correct it
+    otherwise.'
+  priority: 60
+  action: NVIDIA's OCI hook for Podman or CRI-O is invalid, names a program that is gone, or conflicts with CDI. Remove
+    it where containers can do without it, and correct it otherwise.
   runbook: runbook.md#oci_hook_broken
 - alert: NvidiaHostCrioRuntimeMissing
   values: host.rules.checks.crio_runtime_missing
@@ -330,8 +387,10 @@ rules:
   labels:
     check: crio_runtime_missing
   summary: '${node}: CRI-O cannot start on its config, or has no usable nvidia handler, OCI hook or CDI spec'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Add or correct the handler in a
-    drop-in, and restart CRI-O.'
+  description: 'For the evidence, run ${doctor}. Repair: Add or correct the handler in a drop-in, and restart CRI-O.'
+  priority: 65
+  action: CRI-O cannot start on its config, or has no usable nvidia handler, OCI hook or CDI spec. Add or correct the
+    handler in a drop-in, and restart CRI-O.
   runbook: runbook.md#crio_runtime_missing
 - alert: NvidiaHostCrioDown
   values: host.rules.checks.crio_down
@@ -342,8 +401,9 @@ rules:
   labels:
     check: crio_down
   summary: '${node}: CRI-O is enabled, but is not running or not ready'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart it, unless it was stopped
-    on purpose.'
+  description: 'For the evidence, run ${doctor}. Repair: Restart it, unless it was stopped on purpose.'
+  priority: 64
+  action: CRI-O is enabled, but is not running or not ready. Restart it, unless it was stopped on purpose.
   runbook: runbook.md#crio_down
 - alert: NvidiaHostCrioRestartPending
   values: host.rules.checks.crio_restart_pending
@@ -354,7 +414,9 @@ rules:
   labels:
     check: crio_restart_pending
   summary: '${node}: The running CRI-O has not taken up a change to the NVIDIA runtime''s config'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart the service.'
+  description: 'For the evidence, run ${doctor}. Repair: Restart the service.'
+  priority: 64
+  action: The running CRI-O has not taken up a change to the NVIDIA runtime's config. Restart the service.
   runbook: runbook.md#crio_restart_pending
 - alert: NvidiaHostOperatorStuck
   values: host.rules.checks.operator_stuck
@@ -365,8 +427,10 @@ rules:
   labels:
     check: operator_stuck
   summary: '${node}: The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It names the stage, and the
-    reason from that pod''s log.'
+  description: 'For the evidence, run ${doctor}. Repair: None. It names the stage, and the reason from that pod''s log.'
+  priority: 60
+  action: The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation. The command below says what
+    to do.
   runbook: runbook.md#operator_stuck
 - alert: NvidiaHostDevicePluginUnregistered
   values: host.rules.checks.device_plugin_unregistered
@@ -377,8 +441,9 @@ rules:
   labels:
     check: device_plugin_unregistered
   summary: '${node}: The device plugin runs on this node, but offers the kubelet no GPU'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: None. It gives the reason from
-    the plugin''s log.'
+  description: 'For the evidence, run ${doctor}. Repair: None. It gives the reason from the plugin''s log.'
+  priority: 60
+  action: The device plugin runs on this node, but offers the kubelet no GPU. The command below says what to do.
   runbook: runbook.md#device_plugin_unregistered
 - alert: NvidiaHostFabricManagerMissing
   values: host.rules.checks.fabric_manager_missing
@@ -389,8 +454,10 @@ rules:
   labels:
     check: fabric_manager_missing
   summary: '${node}: An NVSwitch board has no Fabric Manager, or an HGX B200 or B300 no nvlsm'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install it at the driver''s exact
-    version, and start it.'
+  description: 'For the evidence, run ${doctor}. Repair: Install it at the driver''s exact version, and start it.'
+  priority: 70
+  action: An NVSwitch board has no Fabric Manager, or an HGX B200 or B300 no nvlsm. Install it at the driver's exact version,
+    and start it.
   runbook: runbook.md#fabric_manager_missing
 - alert: NvidiaHostFabricManagerMismatch
   values: host.rules.checks.fabric_manager_mismatch
@@ -401,8 +468,9 @@ rules:
   labels:
     check: fabric_manager_mismatch
   summary: '${node}: Fabric Manager''s version differs from the driver''s'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Install it at the driver''s exact
-    version, and start it.'
+  description: 'For the evidence, run ${doctor}. Repair: Install it at the driver''s exact version, and start it.'
+  priority: 70
+  action: Fabric Manager's version differs from the driver's. Install it at the driver's exact version, and start it.
   runbook: runbook.md#fabric_manager_mismatch
 - alert: NvidiaHostFabricManagerDown
   values: host.rules.checks.fabric_manager_down
@@ -413,7 +481,9 @@ rules:
   labels:
     check: fabric_manager_down
   summary: '${node}: Fabric Manager is installed, but not running'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Start it.'
+  description: 'For the evidence, run ${doctor}. Repair: Start it.'
+  priority: 69
+  action: Fabric Manager is installed, but not running. Start it.
   runbook: runbook.md#fabric_manager_down
 - alert: NvidiaHostFabricNotReady
   values: host.rules.checks.fabric_not_ready
@@ -424,8 +494,9 @@ rules:
   labels:
     check: fabric_not_ready
   summary: '${node}: A GPU''s fabric is not both Completed and Success'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Restart Fabric Manager once; then
-    it is a person''s job.'
+  description: 'For the evidence, run ${doctor}. Repair: Restart Fabric Manager once; then it is a person''s job.'
+  priority: 69
+  action: A GPU's fabric is not both Completed and Success. Restart Fabric Manager once; then it is a person's job.
   runbook: runbook.md#fabric_not_ready
 - alert: NvidiaHostGpuMissing
   values: host.rules.checks.gpu_missing
@@ -436,8 +507,11 @@ rules:
   labels:
     check: gpu_missing
   summary: '${node}: Fewer GPUs work than the bus shows, or than are expected'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot once, unless the cause would
-    outlast that; then it is a person''s job.'
+  description: 'For the evidence, run ${doctor}. Repair: Reboot once, unless the cause would outlast that; then it is
+    a person''s job.'
+  priority: 75
+  action: Fewer GPUs work than the bus shows, or than are expected. Reboot once, unless the cause would outlast that;
+    then it is a person's job.
   runbook: runbook.md#gpu_missing
 - alert: NvidiaHostGpuNeedsReset
   values: host.rules.checks.gpu_needs_reset
@@ -448,7 +522,11 @@ rules:
   labels:
     check: gpu_needs_reset
   summary: '${node}: An unresolved Xid, a pending remap or the driver says that a GPU must be reset'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reset the GPU; if that fails, reboot.'
+  description: 'For the evidence, run ${doctor}. Repair: Reset the GPU; if that fails, reboot. After a reset by hand,
+    run ${ack}.'
+  priority: 73
+  action: An unresolved Xid, a pending remap or the driver says that a GPU must be reset. Reset the GPU; if that fails,
+    reboot. After a reset by hand, run ${ack}.
   runbook: runbook.md#gpu_needs_reset
 - alert: NvidiaHostGpuNeedsReboot
   values: host.rules.checks.gpu_needs_reboot
@@ -459,7 +537,9 @@ rules:
   labels:
     check: gpu_needs_reboot
   summary: '${node}: An unresolved Xid or the driver says that the node must reboot'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Reboot.'
+  description: 'For the evidence, run ${doctor}. Repair: Reboot.'
+  priority: 75
+  action: An unresolved Xid or the driver says that the node must reboot. Reboot.
   runbook: runbook.md#gpu_needs_reboot
 - alert: NvidiaHostGpuNeedsReplacement
   values: host.rules.checks.gpu_needs_replacement
@@ -470,6 +550,8 @@ rules:
   labels:
     check: gpu_needs_replacement
   summary: '${node}: A GPU could not remap a memory row, or its repairs have used up their attempts'
-  description: 'Run `nvidia-gpu-exporter doctor` on the node for the evidence. Repair: Quarantine the node, with the GPU''s
-    serial and the evidence.'
+  description: 'For the evidence, run ${doctor}. Repair: Quarantine the node, with the GPU''s serial and the evidence.'
+  priority: 90
+  action: A GPU could not remap a memory row, or its repairs have used up their attempts. Quarantine the node, with the
+    GPU's serial and the evidence.
   runbook: runbook.md#gpu_needs_replacement

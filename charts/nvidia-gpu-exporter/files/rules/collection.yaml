@@ -7,8 +7,10 @@ rules:
     expr: nvidia_smi_last_collect_success == 0
     summary: GPU metrics cannot be collected on ${node}
     description: >-
-      At least one GPU, or the whole driver, does not answer. Run `nvidia-gpu-exporter doctor` on the node, and read the
-      exporter's log.
+      At least one GPU, or the whole driver, does not answer. Run ${doctor}, and read the exporter's log.
+    degrades: true
+    priority: 15
+    action: A GPU, or the whole driver, does not answer. Find the cause with the command below.
 
   - alert: NvidiaGpuExporterCollectionStale
     values: prometheusRule.collectionStale
@@ -16,8 +18,10 @@ rules:
     expr: time() - nvidia_smi_last_collect_success_timestamp_seconds > ${thresholdSeconds}
     summary: No complete GPU reading from ${node} for {{ $value | humanizeDuration }}
     description: >-
-      The driver may hang. Run `nvidia-gpu-exporter doctor` on the node. If it finds nothing, compare the clocks of the
-      node and of Prometheus.
+      The driver may hang. Run ${doctor}. If it finds nothing, compare the clocks of the node and of Prometheus.
+    degrades: true
+    priority: 10
+    action: The GPUs have not been read for a while, so the driver may hang. Find the cause with the command below.
 
   - alert: NvidiaGpuExporterCollectionSlow
     values: prometheusRule.collectionSlow
@@ -58,7 +62,7 @@ rules:
     defaults: {for: 1h, severity: warning}
     expr: count without (check) (nvidia_host_check_unknown == 1)
     summary: "{{ $value }} checks have no verdict on ${node}"
-    description: A fault there would go unseen. Run `nvidia-gpu-exporter doctor` on the node, which says what it cannot read.
+    description: A fault there would go unseen. Run ${doctor}, which says what it cannot read.
 
   - alert: NvidiaHostCheckWarning
     values: host.rules.checkWarning
@@ -66,4 +70,4 @@ rules:
     # The name goes into `warning`, because the remediator would take a `check` label for a fault to repair.
     expr: max without (check) (label_replace(nvidia_host_check_warning == 1, "warning", "$1", "check", "(.*)"))
     summary: "${node}: {{ $labels.warning }} passes with a warning"
-    description: GPU work is not affected yet. The host pod's status page gives the evidence and the fix.
+    description: GPU work is not affected yet. For the evidence and the fix, run ${doctor}.

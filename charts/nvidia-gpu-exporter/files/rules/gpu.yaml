@@ -7,8 +7,10 @@ rules:
     expr: nvidia_smi_gpu_up == 0
     summary: GPU {{ or $labels.pci_bus_id $labels.uuid }} on ${node} does not answer
     description: >-
-      It fell off the bus, hangs or needs a reset. Drain the node and run `nvidia-gpu-exporter doctor` there. If the GPU
-      stays away after one reboot, power-cycle the machine.
+      It fell off the bus, hangs or needs a reset. Drain the node and run ${doctor}. If the GPU stays away after one
+      reboot, power-cycle the machine.
+    priority: 40
+    action: A GPU does not answer. Drain the node and reboot it.
 
   # It counts UUIDs: where `instance` is the node's name, two pods overlap in it during a rollout.
   - alert: NvidiaGpuMissing
@@ -16,14 +18,13 @@ rules:
     defaults: {enabled: false, for: 10m, severity: warning}
     expr: |
       (
-        count by (job, instance) (group by (job, instance, uuid) (nvidia_smi_gpu_info))
-          or 0 * count by (job, instance) (nvidia_smi_last_collect_success)
-      ) < max_over_time(count by (job, instance) (group by (job, instance, uuid) (nvidia_smi_gpu_info))[6h:1m])
-      and on (job, instance) nvidia_smi_last_collect_success == 1
+        count without (uuid) (group by (job, instance, node, namespace, uuid) (nvidia_smi_gpu_info))
+          or 0 * count by (job, instance, node, namespace) (nvidia_smi_last_collect_success)
+      ) < max_over_time(
+        count without (uuid) (group by (job, instance, node, namespace, uuid) (nvidia_smi_gpu_info))[6h:1m]
+      ) and on (job, instance) nvidia_smi_last_collect_success == 1
     summary: ${node} is down to {{ $value }} GPUs
-    description: >-
-      It had more within the last 6 hours. Unless one was taken out on purpose, run `nvidia-gpu-exporter doctor` on the
-      node.
+    description: It had more within the last 6 hours. Unless one was taken out on purpose, run ${doctor}.
 
   - alert: NvidiaGpuRecoveryActionNeeded
     values: prometheusRule.recoveryAction
@@ -32,8 +33,11 @@ rules:
     summary: The driver asks for the recovery of GPU {{ $labels.uuid }} on ${node}
     description: >-
       Drain the node, then
-      {{ if or (eq $value 2.0) (eq $value 7.0) }}reboot it{{ else if or (eq $value 1.0) (eq $value 4.0) (eq $value 6.0) }}reset the GPU{{ else }}do what `nvidia-smi -q` shows under "GPU Recovery Action"{{ end }}
+      {{ if or (eq $value 2.0) (eq $value 7.0) }}reboot it{{ else if or (eq $value 1.0) (eq $value 4.0) (eq $value 6.0) }}reset the GPU{{ else }}run ${smi} and do what it shows under "GPU Recovery Action"{{ end }}
       (recovery action {{ $value }}).
+    priority: 30
+    action: >-
+      The driver asks for a GPU's recovery. Drain the node, then run ${smi} and do what it shows under "GPU Recovery Action".
 
   # Both pods may report one Xid, a scrape apart and with different labels, and a change of labels would be a second
   # alert. So: the host's series if it raised the alert; else the device's; else the host's. Where the host does not know
@@ -55,8 +59,10 @@ rules:
       )
     summary: Xid {{ $labels.xid }} on GPU {{ or $labels.uuid $labels.pci_bus_id }} of ${node}
     description: >-
-      Drain the node. `dmesg | nvidia-gpu-exporter xid -` there says whether to reset the GPU or to reboot. This alert
-      ends after 10 minutes, fixed or not.
+      Drain the node, then run ${doctor} to see whether to reset the GPU or to reboot. This alert ends after 10 minutes,
+      fixed or not.
+    priority: 10
+    action: A GPU logged a critical Xid. Drain the node, then reset the GPU or reboot, as the command below advises.
 
   - alert: NvidiaGpuXidWarning
     values: prometheusRule.xidWarning
@@ -75,13 +81,19 @@ rules:
       )
     summary: Xid {{ $labels.xid }} on GPU {{ or $labels.uuid $labels.pci_bus_id }} of ${node}
     description: Restart the application that ran on this GPU. The others can go on.
+    degrades: true
+    priority: 20
+    action: An error has hit one application. Restart it; the others can go on.
 
   - alert: NvidiaHostKernelFault
     values: host.rules.kernelFault
     defaults: {severity: warning}
     expr: time() - nvidia_host_kernel_fault_last_timestamp_seconds{fault=~"rm_init_failed|reset_required"} < 600
     summary: The driver logged {{ $labels.fault }} on ${node}
-    description: A GPU did not start, or wants a reset, without an Xid. Run `nvidia-gpu-exporter doctor` on the node.
+    description: A GPU did not start, or wants a reset, without an Xid. Run ${doctor}.
+    degrades: true
+    priority: 40
+    action: A GPU did not start, or wants a reset, without an Xid. Do what the command below advises.
 
   - alert: NvidiaGpuUncorrectableEccErrors
     values: prometheusRule.uncorrectableEcc
@@ -89,6 +101,8 @@ rules:
     expr: nvidia_smi_ecc_errors_uncorrected_volatile_total > 0
     summary: GPU {{ $labels.uuid }} on ${node} has {{ $value }} uncorrectable memory errors
     description: Results computed on it may be wrong. Drain the node and reset the GPU, which retires the bad memory.
+    priority: 20
+    action: A GPU has uncorrectable memory errors, so its results may be wrong. Drain the node and reset the GPU.
 
   - alert: NvidiaGpuRowRemapFailure
     values: prometheusRule.rowRemapFailure
@@ -96,6 +110,8 @@ rules:
     expr: nvidia_smi_remapped_rows_failure == 1
     summary: GPU {{ $labels.uuid }} on ${node} could not remap a bad memory row
     description: No reset fixes this. Take the GPU out of service, run nvidia-bug-report.sh and ask for a replacement.
+    priority: 90
+    action: A GPU could not remap a bad memory row, and no reset fixes that. Drain the node and have the GPU replaced.
 
   - alert: NvidiaGpuRowRemapPending
     values: prometheusRule.rowRemapPending
@@ -103,6 +119,9 @@ rules:
     expr: nvidia_smi_remapped_rows_pending == 1
     summary: GPU {{ $labels.uuid }} on ${node} has a memory row waiting to be remapped
     description: Let its jobs finish, then reset the GPU.
+    degrades: true
+    priority: 30
+    action: A memory row waits to be remapped. Let the GPU's jobs finish, then reset it.
 
   - alert: NvidiaGpuRetiredPagesPending
     values: prometheusRule.retiredPagesPending
@@ -110,6 +129,9 @@ rules:
     expr: nvidia_smi_retired_pages_pending == 1
     summary: GPU {{ $labels.uuid }} on ${node} has a memory page waiting to be retired
     description: Let its jobs finish, then reboot the node.
+    degrades: true
+    priority: 30
+    action: A memory page waits to be retired. Let the node's jobs finish, then reboot it.
 
   # Newer drivers say "event" where older ones say "throttle".
   - alert: NvidiaGpuThermalSlowdown
@@ -159,8 +181,9 @@ rules:
         or nvidia_smi_fabric_health_incorrect_configuration > 0
     summary: The NVLink fabric of GPU {{ $labels.uuid }} on ${node} is not healthy
     description: >-
-      CUDA may refuse to start there, with error 802. Run `nvidia-gpu-exporter doctor` on the node, and read Fabric
-      Manager's log.
+      CUDA may refuse to start there, with error 802. Run ${doctor}, and read Fabric Manager's log.
+    priority: 5
+    action: A GPU has not joined its NVLink fabric. Read Fabric Manager's log, and do what the command below advises.
 
   - alert: NvidiaSwitchFatalError
     values: host.rules.sxidFatal
@@ -170,3 +193,5 @@ rules:
     description: >-
       Jobs that use NVLink there fail or hang. Drain and reboot the node. This alert ends after 10 minutes, fixed or
       not.
+    priority: 45
+    action: An NVSwitch logged a fatal error. Drain the node and reboot it.

@@ -2,11 +2,15 @@
 name: nvidia-gpu-remediator
 needs: remediator
 rules:
+  # A further alert changes `checks` and has the plan made again. The first alert goes on meanwhile, so it pages once.
   - alert: NvidiaRemediatorAwaitingApproval
     values: remediator.rules.awaitingApproval
     defaults: {severity: warning}
     expr: |
       max by (namespace, node, repair, checks) (
+        ALERTS{alertname="NvidiaRemediatorAwaitingApproval"}
+          and on (repair) nvidia_remediator_repair_phase_start_timestamp_seconds{phase=~"Pending|AwaitingApproval"}
+      ) or on (repair) max by (namespace, node, repair, checks) (
         nvidia_remediator_repair_phase_start_timestamp_seconds{phase="AwaitingApproval"}
       )
     summary: The repair of {{ $labels.checks }} on {{ $labels.node }} waits for approval
@@ -24,11 +28,31 @@ rules:
     summary: The repair of {{ $labels.node }} has been {{ $labels.phase }} for {{ $value | humanizeDuration }}
     description: "`kubectl -n {{ $labels.namespace }} get gpurepair {{ $labels.repair }} -o wide` says what it waits for."
 
+  # A refusal is shown for a day, but needs a person only while the node still has an alert.
+  - alert: NvidiaRemediatorRefused
+    values: remediator.rules.refused
+    defaults: {severity: warning}
+    expr: |
+      max by (namespace, node, reason) (
+        nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Refused", reason!="DryRun"}
+      ) and on (node) ALERTS{${ofANode}, alertstate="firing"}
+    summary: The remediator will not repair {{ $labels.node }} ({{ $labels.reason }})
+    description: >-
+      The fault stays until a person mends it.
+      `kubectl -n {{ $labels.namespace }} describe gpurepair -l nvidia-gpu-exporter.io/node={{ $labels.node }}` says why,
+      and what to do.
+
+  # A fault that stays opens one repair after another. The first failure's alert goes on through them, so it pages once,
+  # unless a later one leaves the node held.
   - alert: NvidiaRemediatorRepairFailed
     values: remediator.rules.failed
     defaults: {severity: critical}
     expr: |
       max by (namespace, node, repair, reason, held) (
+        ALERTS{alertname="NvidiaRemediatorRepairFailed", held="false"}
+          and on (node) nvidia_remediator_repair_phase_start_timestamp_seconds{phase!~"Succeeded|NotNeeded|Cancelled|Refused"}
+          unless on (node) nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Failed", held="true"}
+      ) or on (node) max by (namespace, node, repair, reason, held) (
         nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Failed", reason!="Quarantined"}
       )
     summary: The repair of {{ $labels.node }} has failed ({{ $labels.reason }})
@@ -56,6 +80,7 @@ rules:
     description: >-
       Find the common cause, then resume with
       `kubectl -n {{ $labels.namespace }} annotate configmap gpu-repair-fleet nvidia-gpu-exporter.io/paused-`.
+    inhibits: {alerts: [NvidiaRemediatorStuck]}
 
   - alert: NvidiaRemediatorDown
     values: remediator.rules.down
@@ -65,6 +90,16 @@ rules:
     description: >-
       It is down, not scraped, or cannot read the cluster. Until it is back no repair begins, no cordon is lifted, and
       its other alerts cannot fire. Read its log.
+
+  - alert: NvidiaRemediatorCannotReadAlerts
+    values: remediator.rules.cannotReadAlerts
+    defaults: {for: 10m, severity: warning}
+    expr: max by (namespace) (nvidia_remediator_alertmanagers{state="read"}) == 0
+    summary: The remediator can read no Alertmanager
+    description: >-
+      It learns of no fault unless the webhook is called.
+      `kubectl -n {{ $labels.namespace }} logs -l nvidia-gpu-exporter.io/controller --tail=-1` says why. If it finds no
+      Alertmanager, or is not let in, set remediator.alertmanager.urls and existingSecret.
 
   - alert: NvidiaRemediatorRejectsNotifications
     values: remediator.rules.rejectsNotifications

@@ -42,12 +42,8 @@
     - --log.level={{ .Values.log.level }}
     - --log.format={{ .Values.log.format }}
     {{- /* It must judge the node as the exporter beside it does. */}}
-    {{- $shared := false }}
-    {{- range toStrings .Values.host.extraArgs }}
-    {{- if hasPrefix "--" . }}{{ $shared = regexMatch `^--(expect|host|no-host)\.` . }}{{ end }}
-    {{- if $shared }}
+    {{- range include "nvidia-gpu-exporter.judgingFlags" . | fromJsonArray }}
     - {{ quote . }}
-    {{- end }}
     {{- end }}
     {{- range $agent.extraArgs }}
     - {{ quote . }}

@@ -88,6 +88,9 @@ spec:
             {{- if $tls }}
             - --webhook.config.file=/etc/remediator/config/webhook.yaml
             {{- end }}
+            {{- with include "nvidia-gpu-exporter.alertmanagerFlags" . | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
             - --log.level={{ .Values.log.level }}
             - --log.format={{ .Values.log.format }}
           env:
@@ -114,6 +117,9 @@ spec:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/remediator/tls, readOnly: true}
             {{- end }}
+            {{- if $remediator.alertmanager.existingSecret }}
+            - {name: alertmanager, mountPath: /etc/remediator/alertmanager, readOnly: true}
+            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ $name }}}
@@ -122,6 +128,10 @@ spec:
         {{- if $tls }}
         - name: tls
           secret: {secretName: {{ quote $tls }}}
+        {{- end }}
+        {{- with $remediator.alertmanager.existingSecret }}
+        - name: alertmanager
+          secret: {secretName: {{ quote . }}}
         {{- end }}
 {{- if or .Values.serviceMonitor.enabled .Values.podMonitor.enabled }}
 {{- $monitor := .Values.podMonitor.enabled | ternary .Values.podMonitor .Values.serviceMonitor }}

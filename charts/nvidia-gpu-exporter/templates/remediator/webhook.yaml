@@ -57,12 +57,12 @@ spec:
               app.kubernetes.io/name: alertmanager
         {{- end }}
 {{- end }}
-{{- $operator := or .Values.prometheusRule.enabled (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1alpha1/AlertmanagerConfig") }}
-{{- if and $remediator.alertmanagerConfig.enabled $operator }}
+{{- if and $remediator.alertmanagerConfig.webhookRoute (include "nvidia-gpu-exporter.hasOperator" .) }}
 ---
 {{- /*
-The Operator adds the matcher namespace=<this object's>. The chart's alerts have that label from their targets, which
-is why this object cannot be put anywhere but beside them.
+An alert that matches this route no longer reaches the root's receiver, which is why it is off by default. The Operator
+adds the matcher namespace=<this object's>. The chart's alerts have that label from their targets, so this object cannot
+be put anywhere but beside them.
 */}}
 apiVersion: monitoring.coreos.com/v1alpha1
 kind: AlertmanagerConfig
