@@ -239,8 +239,8 @@ groups:
       check: operator_stuck
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: None. It names the stage,
-        and the reason from that pod''s log.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: On Kubernetes, restart the
+        pod that is stuck, once, unless its log shows that this would not help.'
       runbook: docs/runbook.md#operator_stuck
       summary: '{{ or $labels.node $labels.instance }}: The GPU Operator does not get past its driver, toolkit, CUDA or
         plugin validation'
@@ -251,11 +251,11 @@ groups:
       check: device_plugin_unregistered
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: None. It gives the reason
-        from the plugin''s log.'
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: On Kubernetes, restart it
+        once, and only if every GPU check passes.'
       runbook: docs/runbook.md#device_plugin_unregistered
       summary: '{{ or $labels.node $labels.instance }}: The device plugin runs on this node, but offers the kubelet no
-        GPU'
+        GPU, or withholds one that no check faults'
   - alert: NvidiaHostFabricManagerMissing
     expr: nvidia_host_check_failed{check="fabric_manager_missing"} == 1
     for: 10m
@@ -321,8 +321,8 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reset the GPU; if that fails,
         reboot. After a reset by hand, run `nvidia-gpu-remediator ack` on the node.'
       runbook: docs/runbook.md#gpu_needs_reset
-      summary: '{{ or $labels.node $labels.instance }}: An unresolved Xid, a pending remap or the driver says that a GPU
-        must be reset'
+      summary: '{{ or $labels.node $labels.instance }}: An unresolved Xid, bad memory or the driver says that a GPU must
+        be reset'
   - alert: NvidiaHostGpuNeedsReboot
     expr: nvidia_host_check_failed{check="gpu_needs_reboot"} == 1
     for: 1m
@@ -521,25 +521,25 @@ groups:
         {{- else if match " NvidiaHostGpuNeedsReboot " $active }}An unresolved Xid or the driver says that the node must reboot. Reboot.
         {{- else if match " NvidiaHostNouveauBound " $active }}One of the kernel's own drivers holds a GPU: nouveau, nova or nvidiafb. Blacklist it, rebuild the initramfs and reboot.
         {{- else if match " NvidiaHostDriverNotLoaded " $active }}A supported GPU is on the bus, and its driver is not loaded. Load the module; else build it; else install the driver.
-        {{- else if match " NvidiaHostGpuNeedsReset " $active }}An unresolved Xid, a pending remap or the driver says that a GPU must be reset. Reset the GPU; if that fails, reboot. After a reset by hand, run `nvidia-gpu-remediator ack` on the node.
+        {{- else if match " NvidiaHostGpuNeedsReset " $active }}An unresolved Xid, bad memory or the driver says that a GPU must be reset. Reset the GPU; if that fails, reboot. After a reset by hand, run `nvidia-gpu-remediator ack` on the node.
         {{- else if match " NvidiaHostFabricManagerMismatch " $active }}Fabric Manager's version differs from the driver's. Install it at the driver's exact version, and start it.
         {{- else if match " NvidiaHostFabricManagerMissing " $active }}An NVSwitch board has no Fabric Manager, or an HGX B200 or B300 no nvlsm. Install it at the driver's exact version, and start it.
+        {{- else if match " NvidiaHostOperatorStuck " $active }}The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation. On Kubernetes, restart the pod that is stuck, once, unless its log shows that this would not help.
         {{- else if match " NvidiaHostToolkitMissing " $active }}The node has a container runtime, but no NVIDIA container toolkit. Install the toolkit.
         {{- else if match " NvidiaHostFabricManagerDown " $active }}Fabric Manager is installed, but not running. Start it.
         {{- else if match " NvidiaHostFabricNotReady " $active }}A GPU's fabric is not both Completed and Success. Restart Fabric Manager once; then it is a person's job.
         {{- else if match " NvidiaHostContainerdRuntimeMissing " $active }}containerd has no usable nvidia handler, or will have none after its next restart. Add the handler without losing a setting, and restart containerd.
         {{- else if match " NvidiaHostContainerdTemplateBare " $active }}K3s or RKE2 has, or still runs on, a two-line template in place of its containerd config. Remove the template, and restart once.
         {{- else if match " NvidiaHostCrioRuntimeMissing " $active }}CRI-O cannot start on its config, or has no usable nvidia handler, OCI hook or CDI spec. Add or correct the handler in a drop-in, and restart CRI-O.
+        {{- else if match " NvidiaHostDevicePluginUnregistered " $active }}The device plugin runs on this node, but offers the kubelet no GPU, or withholds one that no check faults. On Kubernetes, restart it once, and only if every GPU check passes.
         {{- else if match " NvidiaHostDockerConfigBroken " $active }}Docker cannot start on its config, or lacks a usable nvidia runtime where one is needed. Add or correct the nvidia runtime without losing a setting, and reload Docker.
         {{- else if match " NvidiaHostContainerdDown " $active }}The containerd that should run this node's pods is stopped, or does not serve CRI. Restart the service, unless it was stopped on purpose or its config is at fault.
         {{- else if match " NvidiaHostCrioDown " $active }}CRI-O is enabled, but is not running or not ready. Restart it, unless it was stopped on purpose.
         {{- else if match " NvidiaHostDockerDown " $active }}Docker is enabled, but is not running. Start it, unless it was stopped on purpose.
         {{- else if match " NvidiaHostCdiStale " $active }}The CDI spec no longer matches the node, cannot be parsed, conflicts with another, or is needed and missing. Regenerate it, through its owner if it has one.
         {{- else if match " NvidiaHostDeviceNodesMissing " $active }}nvidia-uvm or CUDA's device nodes are missing, and their first use cannot create them. Create them, and add a udev rule that does so at each boot.
-        {{- else if match " NvidiaHostDevicePluginUnregistered " $active }}The device plugin runs on this node, but offers the kubelet no GPU. The command below says what to do.
         {{- else if match " NvidiaHostMigWithoutInstances " $active }}A GPU is in MIG mode and has no instances, so nothing can run on it. Apply nvidia-mig-manager's layout, if the node has one.
         {{- else if match " NvidiaHostOciHookBroken " $active }}NVIDIA's OCI hook for Podman or CRI-O is invalid, names a program that is gone, or conflicts with CDI. Remove it where containers can do without it, and correct it otherwise.
-        {{- else if match " NvidiaHostOperatorStuck " $active }}The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation. The command below says what to do.
         {{- else if match " NvidiaHostPodmanCdiUnusable " $active }}Podman has no CDI spec that it can read. Generate a spec that this Podman reads, where it looks for one.
         {{- else if match " NvidiaHostToolkitConfigBroken " $active }}The container toolkit's config.toml cannot be loaded, or has a setting that keeps containers from their GPUs. Correct the setting, where its right value is certain.
         {{- else if match " NvidiaHostVgpuUnlicensed " $active }}A vGPU has no licence, or its licence daemon does not run. Enable and start nvidia-gridd. The licence itself is a person's job.

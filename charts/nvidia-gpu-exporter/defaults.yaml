@@ -127,6 +127,7 @@ remediator:
       nouveau: auto
       fabric_manager: auto
       reboot: approve
+      operator_driver: approve
       driver_reload: auto
       boot_setup: auto
       toolkit: auto
@@ -135,10 +136,13 @@ remediator:
       cdi: auto
       dev_char_links: auto
       containerd: auto
+      operator_toolkit: auto
       docker: auto
       docker_restart: approve
       oci_hook: auto
       crio: auto
+      operator_validator: auto
+      device_plugin: auto
       gpu_reset: auto
       quarantine: auto
     maxDisrupted: 1

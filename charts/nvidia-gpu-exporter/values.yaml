@@ -367,7 +367,7 @@ remediator:
     automatic: false
     # BEGIN repairs: written by `make generate`
     # -- `auto`, `approve` or `off` for each kind of repair. A plan takes the strictest of its kinds
-    # @default -- `driver_install: approve`, `reboot: approve`, `docker_restart: approve`; the rest are `auto`
+    # @default -- `driver_install: approve`, `reboot: approve`, `operator_driver: approve`, `docker_restart: approve`; the rest are `auto`
     repairs:
       driver_load: auto  # Load the driver
       driver_build: auto  # Install a kernel's headers, and build the module with DKMS
@@ -375,6 +375,7 @@ remediator:
       nouveau: auto  # Blacklist nouveau, and rebuild the initramfs
       fabric_manager: auto  # Install or restart Fabric Manager
       reboot: approve  # Reboot the node
+      operator_driver: approve  # Restart the GPU Operator's driver pod
       driver_reload: auto  # Reload the driver
       boot_setup: auto  # Restore device nodes, modules, MIG instances or the licence daemon
       toolkit: auto  # Install or align the container toolkit
@@ -383,10 +384,13 @@ remediator:
       cdi: auto  # Regenerate the CDI spec, and remove any second one
       dev_char_links: auto  # Create the links in /dev/char, and a udev rule that keeps them
       containerd: auto  # Correct containerd's config and restart it
+      operator_toolkit: auto  # Restart the GPU Operator's toolkit pod, which restarts containerd
       docker: auto  # Correct Docker's config, and keep its containers running
       docker_restart: approve  # Restart Docker, which stops its containers
       oci_hook: auto  # Correct or remove NVIDIA's OCI hook
       crio: auto  # Correct CRI-O's config and restart it
+      operator_validator: auto  # Restart the GPU Operator's validator
+      device_plugin: auto  # Restart the device plugin
       gpu_reset: auto  # Reset a GPU
       quarantine: auto  # Keep the node out of service
     # END repairs

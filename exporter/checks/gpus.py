@@ -7,7 +7,7 @@ witness that this process has.
 import shlex
 from dataclasses import replace
 
-from exporter.checks import causes, commands, safety
+from exporter.checks import causes, commands, owned_driver, safety
 from exporter.checks.obstacles import Explanation
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
 from exporter.host import hardware
@@ -103,6 +103,11 @@ def needs_reset(facts: Facts) -> Verdict:
             findings.append((state.address, f"{state.address}: the driver asks for a reset"))
         if state.remap_pending:
             findings.append((state.address, f"{state.address}: a memory row waits to be remapped"))
+        if state.retirement_pending:
+            findings.append((state.address, f"{state.address}: a memory page waits to be retired"))
+        if state.uncorrected_errors:
+            errors = counted(state.uncorrected_errors, "uncorrectable memory error")
+            findings.append((state.address, f"{state.address}: {errors} since its last reset"))
     if not findings:
         return _nothing_found(facts, "no GPU needs a reset")
     addresses = sorted({address for address, _ in findings if address})
@@ -121,16 +126,16 @@ def asking_for_a_bus_reset(facts: Facts) -> list[str]:
 
 def _reset_commands(facts: Facts, addresses: list[str]) -> list[str]:
     by_bus = asking_for_a_bus_reset(facts)
-    found = []
+    found: list[tuple[str, ...]] = []
     if plain := [address for address in addresses if address not in by_bus]:
-        found.append(shlex.join([*commands.RESET, "-i", ",".join(plain)]))
+        found.append((*commands.RESET, "-i", ",".join(plain)))
     if by_bus:
-        found.append(shlex.join([*commands.BUS_RESET, "-i", ",".join(by_bus)]))
-    return found or [shlex.join(commands.RESET)]
+        found.append((*commands.BUS_RESET, "-i", ",".join(by_bus)))
+    return [shlex.join(owned_driver.with_its_smi(facts, command)) for command in found or [commands.RESET]]
 
 
 def _reset_can_wait(facts: Facts) -> bool:
-    """Return whether only a pending remap, or the driver's "drain and reset", asks for it. Jobs survive both."""
+    """Return whether only bad memory, or the driver's "drain and reset", asks for it. Jobs survive both."""
     logged = all(fault.after_drain for fault in _unresolved(facts) if fault.action == "reset_gpu")
     return logged and all(state.after_drain for state in _states(facts) if state.recovery == "reset")
 

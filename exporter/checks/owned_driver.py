@@ -5,6 +5,9 @@ from exporter.checks.verdict import Verdict, failed, passed, skipped
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.owners import CONTAINER_HOST, WINDOWS
 from exporter.host.owners import WSL_LIBRARIES
+from exporter.host.system import OPERATOR_DRIVER_ROOT
+
+CONTAINER_SMI = ("chroot", OPERATOR_DRIVER_ROOT, "nvidia-smi")  # it needs that container's libraries and sockets
 
 
 def version_mismatch(facts: Facts) -> Verdict:
@@ -44,6 +47,11 @@ def in_driver_container(facts: Facts) -> bool:
     """Return whether the driver's files are those of the GPU Operator's driver container, and can be read now."""
     found = maybe(facts.operator)
     return bool(found and found.driver_root)
+
+
+def with_its_smi(facts: Facts, command: tuple[str, ...]) -> tuple[str, ...]:
+    """Return an nvidia-smi command as it must be run on this node: in the driver container, if there is one."""
+    return (*CONTAINER_SMI, *command[1:]) if in_driver_container(facts) else command
 
 
 def where_to_look(facts: Facts) -> str:

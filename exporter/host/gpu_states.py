@@ -22,6 +22,8 @@ _OPTIONAL = (  # an older driver refuses the whole query for one field that it d
     "fabric.status",
     "mig.mode.current",
     "name",
+    "ecc.errors.uncorrected.volatile.total",
+    "retired_pages.pending",
 )
 _VGPU_NAME = re.compile(r".*-\d+[ABCQ]")  # "NVIDIA A10-24Q", "GRID A100D-2-20C"
 _LICENCE = re.compile(r"^GPU (\S+)$|^\s+License Status\s*: (Licensed|Unlicensed)\b", re.M)
@@ -77,6 +79,7 @@ def _state(row: dict[str, str]) -> GpuState:
         recovery = "reboot"
     elif "reset" in action or "[GPU requires reset]" in row.values():
         recovery = "reset"
+    errors = cell("ecc.errors.uncorrected.volatile.total")
     state = GpuState(
         address=_address(cell("pci.bus_id")),
         uuid=cell("uuid"),
@@ -88,6 +91,8 @@ def _state(row: dict[str, str]) -> GpuState:
         bus_reset=recovery == "reset" and "bus" in action,
         after_drain=recovery == "reset" and "drain" in action,
         mig_enabled=cell("mig.mode.current") == "Enabled",
+        uncorrected_errors=int(errors) if re.fullmatch(r"[0-9]{1,20}", errors) else 0,
+        retirement_pending=cell("retired_pages.pending").lower() in ("yes", "1"),
         is_vgpu=_VGPU_NAME.fullmatch(cell("name")) is not None,
     )
     return _remapped(state, row)

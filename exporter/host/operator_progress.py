@@ -14,11 +14,13 @@ from exporter.host.owners import DRIVER_POD, TOOLKIT_POD, VALIDATIONS, VALIDATOR
 from exporter.host.pod_logs import Cause, Log
 from exporter.host.root import Root
 
+TOOLKIT_CONTAINER = "nvidia-container-toolkit-ctr"
+
 _RETRY_SECONDS = 300  # without progress, before a logged error counts
 _SILENT_SECONDS = 1800  # without progress, before no error is needed
 _CRASH_LOOP = 3  # restarts
 _OTHER_PODS = re.compile(r"nvidia-(?:cuda-validator|device-plugin)-")
-_DRIVER, _MANAGER, _TOOLKIT = "nvidia-driver-ctr", "k8s-driver-manager", "nvidia-container-toolkit-ctr"
+_DRIVER, _MANAGER = "nvidia-driver-ctr", "k8s-driver-manager"
 _DONE = r"Done, now waiting for signal|^Waiting for signal|Test PASSED|Registered device plugin"
 _CLEANING_UP = re.compile(r"(?:Stopping|Unloading|Unmounting) NVIDIA|Caught signal")
 _WAITING = re.compile(r"retrying after|^error running command")
@@ -39,7 +41,7 @@ _STAGES = (
         (_DRIVER, "openshift-driver-toolkit-ctr", _MANAGER, "driver-validation"),
         pod_causes.DRIVER,
     ),
-    _Stage("toolkit", ("toolkit-ready",), (_TOOLKIT, "toolkit-validation"), pod_causes.TOOLKIT),
+    _Stage("toolkit", ("toolkit-ready",), (TOOLKIT_CONTAINER, "toolkit-validation"), pod_causes.TOOLKIT),
     _Stage("cuda", ("cuda-ready",), ("cuda-validation",), pod_causes.CUDA),
     _Stage("plugin", ("plugin-ready",), ("nvidia-device-plugin", "plugin-validation"), pod_causes.PLUGIN),
 )
@@ -141,7 +143,7 @@ def _is_done(root: Root, log: Log) -> bool:
 
 
 def _seconds_without_progress(root: Root, logs: list[Log]) -> float:
-    finished = [log.age for log in logs if log.container in (_DRIVER, _TOOLKIT) and _is_done(root, log)]
+    finished = [log.age for log in logs if log.container in (_DRIVER, TOOLKIT_CONTAINER) and _is_done(root, log)]
     return min([_validations_age(root), *finished])
 
 

@@ -7,6 +7,10 @@ from exporter.host.pod_logs import Cause
 
 NO_LIBRARY = "no_library"
 UNHEALTHY = "unhealthy"
+# The causes that a new pod may get past. The others lie in the image, the config or the node, and would only recur.
+PASSING = frozenset(
+    {"mismatch", "no_driver", "no_access", "in_use", "eviction", "no_device", "no_devices", "kubelet", UNHEALTHY}
+)
 
 _MISMATCH = Cause(
     "mismatch",

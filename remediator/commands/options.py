@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from exporter import duration
 from exporter.commands import flags, host_flags
 from remediator.commands import sources_file
 from remediator.errors import RefusedError
@@ -59,6 +60,12 @@ def add_repair_options(to: argparse.ArgumentParser) -> None:
         help="a further unit that keeps a GPU open, to stop for a reset or a reload and start again; repeatable",
     )
     add("--discard-mig", action="store_true", help="go ahead even if MIG instances cannot be recorded, and so are lost")
+    add(
+        "--driver-pod-timeout",
+        type=flags.checked(_seconds),
+        metavar="DURATION",
+        help="how long the GPU Operator's driver pod may take after a reboot or its restart (default: 30m)",
+    )
 
 
 def repair_options(args: argparse.Namespace) -> RepairOptions:
@@ -72,6 +79,7 @@ def repair_options(args: argparse.Namespace) -> RepairOptions:
         kubernetes_version=args.kubernetes_version or "",
         stop_units=tuple(getattr(args, "stop_unit", None) or ()),
         discard_mig=getattr(args, "discard_mig", False),
+        driver_pod_seconds=getattr(args, "driver_pod_timeout", None) or base.driver_pod_seconds,
     )
 
 
@@ -109,6 +117,12 @@ def _unit(text: str) -> str:
     if not re.fullmatch(r"\w[\w:.@\\-]{0,240}", name, re.A):
         raise ValueError(f"{text!r} is not a unit's name; expected one such as telegraf.service, and one for each flag")
     return name if name.endswith((".service", ".socket", ".timer", ".path")) else f"{name}.service"
+
+
+def _seconds(text: str) -> int:
+    if (seconds := duration.parse(text)) < 1:
+        raise ValueError("it must be at least 1s, since every wait has a deadline")
+    return int(seconds)
 
 
 def _branch(text: str) -> int:

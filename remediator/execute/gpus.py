@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from exporter.checks import catalogue as checks
 from exporter.checks import safety
+from exporter.checks.owned_driver import CONTAINER_SMI
 from exporter.host import modules
 from exporter.host.facts import Unknown, known
 from remediator.errors import StepError
@@ -42,10 +43,10 @@ def stop_clients(job: Job, units: Sequence[str]) -> str:
         job,
         job.timeouts.paused,
         first=[("systemctl", "start", unit) for unit in again],
-        then=[("nvidia-smi", "-pm", "1", "-i", ",".join(persistent))] if persistent else [],
+        then=[(*job.nvidia_smi, "-pm", "1", "-i", ",".join(persistent))] if persistent else [],
     )
     if persistent:
-        job.attempt(("nvidia-smi", "-pm", "0", "-i", ",".join(persistent)), 60)
+        job.attempt((*job.nvidia_smi, "-pm", "0", "-i", ",".join(persistent)), 60)
     if running:
         job.command(("systemctl", "stop", *running), escalates=True)
     return f"stopped {', '.join(running)}" if running else "none was running"
@@ -81,7 +82,8 @@ def load(job: Job, action: Load) -> str:
 
 
 def reset(job: Job, action: Reset) -> str:
-    _remove_modules(job, list(_DISPLAY))
+    if job.nvidia_smi != CONTAINER_SMI:  # The host could not load a driver container's modules again.
+        _remove_modules(job, list(_DISPLAY))
     _needing_free_gpus(job, action.argv)
     job.remember({"log": str(job.log_position())})
     return ""
@@ -89,7 +91,7 @@ def reset(job: Job, action: Reset) -> str:
 
 def wait(job: Job, action: Await) -> str:
     if action.what == "gpus":
-        if not job.machine.has("nvidia-smi"):
+        if job.nvidia_smi != CONTAINER_SMI and not job.machine.has("nvidia-smi"):
             raise SkippedError("nvidia-smi is not installed")
         if problem := job.wait(lambda: _silent(job), job.timeouts.gpus):
             raise StepError(f"After {job.timeouts.gpus:.0f} s, {problem}.", escalates=True)

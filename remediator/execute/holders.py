@@ -7,13 +7,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from exporter.host import pod_logs
+from exporter.host.facts import attempt, maybe
 from exporter.host.modules import driver_text
 from exporter.host.root import Root, UnreadableError
+from exporter.host.system import OPERATOR_DRIVER_ROOT
 from remediator.plan.case import Holder
 from remediator.plan.nvidia.pause import PAUSED
 
-_DEVICE = re.compile(r"/dev/nvidia([0-9]+|ctl|-uvm|-modeset|-nvswitch\w*|-nvlink)( \(deleted\))?")
+_DEVICE = re.compile(
+    rf"(?:{OPERATOR_DRIVER_ROOT})?/dev/nvidia([0-9]+|ctl|-uvm|-modeset|-nvswitch\w*|-nvlink)( \(deleted\))?"
+)
 _SHARED = {"ctl", "-uvm"}  # every CUDA program opens these, whichever GPU it uses
+# The driver container's daemons, as the kernel shortens their names. Nothing could start them again, and a reset does
+# not need them stopped: one lets go of a GPU with its persistence mode, and the driver tells the other of the reset.
+_CONTAINER_DAEMONS = ("nvidia-persiste", "nv-fabricmanage")
 
 
 def find(root: Root, stopped: Sequence[str] = PAUSED, gpus: Sequence[str] = ()) -> tuple[Holder, ...]:
@@ -25,7 +33,10 @@ def find(root: Root, stopped: Sequence[str] = PAUSED, gpus: Sequence[str] = ()) 
     for directory in root.locate("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, ValueError):  # it has just ended
             devices = _open_devices(directory / "fd")
-            if devices and (holder := _describe(directory)).unit not in stopped:
+            if not devices:
+                continue
+            holder = _describe(root, directory)
+            if holder.unit not in stopped and not _is_container_daemon(root, directory, holder):
                 found.append((holder, devices))
     by_minor = _addresses_by_minor(root, gpus) if found else {}
     placed = [replace(holder, gpus=_only_gpus(devices, by_minor)) for holder, devices in found]
@@ -62,14 +73,28 @@ def _addresses_by_minor(root: Root, gpus: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _describe(directory: Path) -> Holder:
+def _is_container_daemon(root: Root, directory: Path, holder: Holder) -> bool:
+    """Any job can take such a name, so the process must also have the driver container's root."""
+    try:
+        return holder.name in _CONTAINER_DAEMONS and (directory / "root").samefile(root.locate(OPERATOR_DRIVER_ROOT))
+    except (OSError, UnreadableError):
+        return False
+
+
+def _pod_name(root: Root, uid: str) -> str:
+    """Return a pod's namespace and name, as its log directory has them, or else its UID."""
+    pods = maybe(attempt(lambda: pod_logs.pods(root))) or ()
+    return next((f"{pod.namespace}/{pod.name}" for pod in pods if pod.directory.endswith(f"_{uid}")), uid)
+
+
+def _describe(root: Root, directory: Path) -> Holder:
     name = (directory / "comm").read_text(errors="replace").strip()
     groups = (directory / "cgroup").read_text(errors="replace")
     pod = re.search(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4,12}){4})", groups)
     unit = re.search(r"/([\w@.-]+\.(?:service|scope))$", groups, re.M)
     owner = ""
     if pod:
-        owner = f"pod {pod[1].replace('_', '-')}"
+        owner = f"pod {_pod_name(root, pod[1].replace('_', '-'))}"
     elif unit:
         owner = unit[1]
     return Holder(int(directory.name), "".join(c if c.isprintable() else "?" for c in name), owner)

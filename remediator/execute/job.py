@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from exporter.checks.owned_driver import CONTAINER_SMI
 from exporter.checks.report import Report, evaluate
 from exporter.host.facts import Facts
 from exporter.host.root import Root
@@ -13,6 +14,7 @@ from exporter.process import Outcome
 from remediator.errors import StepError
 from remediator.execute.journal import Journal, Run, StepState
 from remediator.execute.machine import Machine
+from remediator.plan.actions import Argv, Command
 from remediator.plan.case import RepairOptions
 
 Watch = Callable[[Run, str], None]  # hears every change of the run with "", and news from a long step
@@ -43,6 +45,10 @@ class SkippedError(Exception):
     """The step turns out to have nothing to do, for the reason given."""
 
 
+class CancelledError(Exception):
+    """The run was cancelled while the step was only waiting."""
+
+
 @dataclass
 class Job:
     run: Run
@@ -65,6 +71,13 @@ class Job:
     @property
     def root(self) -> Root:
         return self.machine.root
+
+    @property
+    def nvidia_smi(self) -> Argv:
+        """Return the words that run nvidia-smi: the host's, or the driver container's if the plan uses that."""
+        commands = (record.step.action.argv for record in self.run.steps if isinstance(record.step.action, Command))
+        in_container = any(argv[: len(CONTAINER_SMI)] == CONTAINER_SMI for argv in commands)
+        return CONTAINER_SMI if in_container else ("nvidia-smi",)
 
     def update(self, **changes: Any) -> None:
         self.run = replace(self.run, updated=time.time(), **changes)

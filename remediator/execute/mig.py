@@ -95,7 +95,7 @@ def _missing(job: Job, address: str, wanted: Layout, *, answers: bool) -> Findin
         state = f"{address} does not answer, and MIG instances are missing"
     elif error := job.run.values.get(_ERROR):
         state += f" ({error})"
-    return Finding(state, mig_smi.by_hand(address, wanted))
+    return Finding(state, mig_smi.by_hand(job.nvidia_smi, address, wanted))
 
 
 def _action(job: Job) -> RestoreMig | None:
@@ -132,7 +132,7 @@ def _recreate(job: Job, action: RestoreMig, before: Record) -> None:
     for address in filter(answering.__contains__, before.layouts):
         try:
             if address in to_enable:
-                job.command(mig_smi.enable(address))
+                job.command(mig_smi.enable(job.nvidia_smi, address))
             mig_smi.create(job, address, before.layouts[address])
         except StepError as error:  # one GPU's failure costs only that GPU
             errors.append(" ".join(str(error).splitlines()))

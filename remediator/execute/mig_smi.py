@@ -46,8 +46,8 @@ def is_same(found: Layout | None, wanted: Layout) -> bool:
     return found is not None and shape(found) == shape(wanted)
 
 
-def enable(address: str) -> Argv:
-    return ("nvidia-smi", "-i", address, "-mig", "1")
+def enable(smi: Argv, address: str) -> Argv:
+    return (*smi, "-i", address, "-mig", "1")
 
 
 def create(job: Job, address: str, wanted: Layout) -> None:
@@ -60,32 +60,32 @@ def create(job: Job, address: str, wanted: Layout) -> None:
     if not taken.issubset(places):
         return
     if missing := [each for each in wanted if (each.profile, each.start) not in taken]:
-        job.command(_create_gpu_instances(address, tuple(missing)))
+        job.command(_create_gpu_instances(job.nvidia_smi, address, tuple(missing)))
     compute = {each.start: each.compute for each in wanted}
     for number, instance in (instances(job, address) or {}).items():
         lacking = Counter(compute.get(instance.start, ())) - Counter(instance.compute)
         if lacking:
             profiles = ",".join(map(str, lacking.elements()))
-            job.command(("nvidia-smi", "mig", "-i", address, "-gi", str(number), "-cci", profiles))
+            job.command((*job.nvidia_smi, "mig", "-i", address, "-gi", str(number), "-cci", profiles))
 
 
-def by_hand(address: str, wanted: Layout) -> str:
+def by_hand(smi: Argv, address: str, wanted: Layout) -> str:
     """Tell a person how to create the layout."""
-    advice = f"Run `{' '.join(enable(address))}`"
+    advice = f"Run `{' '.join(enable(smi, address))}`"
     if wanted:
-        advice += f" and `{' '.join(_create_gpu_instances(address, wanted))}`"
+        advice += f" and `{' '.join(_create_gpu_instances(smi, address, wanted))}`"
     if any(each.compute for each in wanted):
         profiles = "; ".join(",".join(map(str, each.compute)) or "none" for each in wanted)
         advice += f", then give these their compute instances with `-gi ID -cci` (profiles: {profiles})"
     return f"{advice}."
 
 
-def _create_gpu_instances(address: str, wanted: Layout) -> Argv:
-    return ("nvidia-smi", "mig", "-i", address, "-cgi", ",".join(f"{each.profile}:{each.start}" for each in wanted))
+def _create_gpu_instances(smi: Argv, address: str, wanted: Layout) -> Argv:
+    return (*smi, "mig", "-i", address, "-cgi", ",".join(f"{each.profile}:{each.start}" for each in wanted))
 
 
 def _table(job: Job, address: str, flag: str, pattern: re.Pattern[str]) -> list[re.Match[str]] | None:
-    outcome = job.machine.ask(("nvidia-smi", "mig", "-i", address, flag), _SECONDS)
+    outcome = job.machine.ask((*job.nvidia_smi, "mig", "-i", address, flag), _SECONDS)
     if outcome.code == _NONE_FOUND:
         return []
     lines = _ROW.findall(outcome.stdout)

@@ -15,7 +15,7 @@ from remediator.execute.job import Job
 from remediator.execute.journal import BACKUPS
 from remediator.plan.actions import Argv, digest
 
-_PERSISTENCE = ("nvidia-smi", "--query-gpu=pci.bus_id,persistence_mode", "--format=csv,noheader")
+_PERSISTENCE = ("--query-gpu=pci.bus_id,persistence_mode", "--format=csv,noheader")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def read(job: Job, commands: Sequence[Argv]) -> list[Finding]:
                     findings.append(_unit(job, unit))
                 case ("modprobe", module):
                     findings.append(_module(job, module))
-                case ("nvidia-smi", "-pm", "1", "-i", gpus):
+                case (*_, "nvidia-smi", "-pm", "1", "-i", gpus):
                     findings.append(_persistence(job, gpus))
         except UnreadableError as error:
             findings.append(Finding(f"the result of `{shlex.join(argv)}` is unknown: {error}", "Check it by hand."))
@@ -67,7 +67,8 @@ def note_original(job: Job, path: str) -> None:
 
 def persistent_gpus(job: Job) -> list[str] | None:
     """Return the GPUs that are in persistence mode, or None if nvidia-smi tells of none."""
-    rows = re.findall(r"^([0-9A-Fa-f:.]+), (Enabled|Disabled)$", job.machine.ask(_PERSISTENCE, 20).stdout, re.M)
+    answer = job.machine.ask((*job.nvidia_smi, *_PERSISTENCE), 20).stdout
+    rows = re.findall(r"^([0-9A-Fa-f:.]+), (Enabled|Disabled)$", answer, re.M)
     if not rows:
         return None
     return [gpu for gpu, mode in rows if mode == "Enabled"]
@@ -115,10 +116,10 @@ def _module(job: Job, name: str) -> Finding:
 
 
 def _persistence(job: Job, gpus: str) -> Finding:
-    enabled = persistent_gpus(job)
+    enabled, smi = persistent_gpus(job), shlex.join(job.nvidia_smi)
     if enabled is None:
-        remedy = f"Once it answers, run `nvidia-smi -pm 1 -i {gpus}`."
+        remedy = f"Once it answers, run `{smi} -pm 1 -i {gpus}`."
         return Finding("persistence mode is unknown, since nvidia-smi does not answer", remedy)
     if off := ",".join(gpu for gpu in gpus.split(",") if gpu not in enabled):
-        return Finding(f"persistence mode is not on for {off}", f"Run `nvidia-smi -pm 1 -i {off}`.")
+        return Finding(f"persistence mode is not on for {off}", f"Run `{smi} -pm 1 -i {off}`.")
     return Finding("persistence mode is on")

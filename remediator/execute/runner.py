@@ -28,6 +28,7 @@ from remediator.execute import (
     gpus,
     mig,
     packages,
+    pods,
     reboot,
     records,
     resume,
@@ -35,7 +36,7 @@ from remediator.execute import (
     stacks,
     undo,
 )
-from remediator.execute.job import Job, SkippedError, failure
+from remediator.execute.job import CancelledError, Job, SkippedError, failure
 from remediator.execute.journal import Run, cancel_marker
 from remediator.plan import actions
 
@@ -77,6 +78,8 @@ _DOERS: dict[type, Callable[[Job, Any], str]] = {
     actions.Reset: gpus.reset,
     actions.RestoreMig: mig.restore,
     actions.Await: gpus.wait,
+    actions.AwaitDriverPod: pods.await_driver,
+    actions.RestartPod: pods.await_restart,
     actions.Mark: gpus.mark,
     actions.Quarantine: gpus.quarantine,
     actions.Arm: services.arm,
@@ -89,6 +92,8 @@ def advance(job: Job, *, may_reboot: bool, resume_command: Sequence[str]) -> Non
     """Carry the run on. However that goes, the result is in `job.run`."""
     try:
         _carry_on(job, may_reboot, resume_command)
+    except CancelledError:
+        ending.cancel(job, _CANCELLED)
     except StepError as error:
         ending.fail(job, error)
     except (UnreadableError, OSError) as error:

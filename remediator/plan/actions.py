@@ -163,6 +163,21 @@ class Await(Command):
 
 
 @dataclass(frozen=True)
+class AwaitDriverPod(Command):
+    """Wait until the GPU Operator's driver pod has built and loaded the driver."""
+
+    seconds: int
+
+
+@dataclass(frozen=True)
+class RestartPod(Command):
+    """Wait for the checks to pass, while the controller restarts a pod. The command is a person's way to do that."""
+
+    checks: tuple[str, ...]
+    seconds: int
+
+
+@dataclass(frozen=True)
 class Mark:
     """Record that the Xids from before the reset are dealt with."""
 
@@ -246,6 +261,8 @@ STORED: dict[str, type[Action]] = {
     "Load": Load,
     "Reset": Reset,
     "Await": Await,
+    "AwaitDriverPod": AwaitDriverPod,
+    "RestartPod": RestartPod,
     "Mark": Mark,
     "Quarantine": Quarantine,
     "Arm": Arm,

@@ -12,7 +12,7 @@ from remediator.plan.model import Plan, Step
 _MOST_LINES = 10
 _LONGEST_TEXT = 60
 # A person does not need the steps that only guard an unattended run.
-_GUARDS = (actions.Arm, actions.Await, actions.Fetch, actions.Probe)
+_GUARDS = (actions.Arm, actions.Await, actions.AwaitDriverPod, actions.Fetch, actions.Probe)
 # These act on what they find at the time, so their summary says more than their command.
 _IN_WORDS = (actions.Pause, actions.Restore)
 # These fill in a version, or add a repository that the later commands need.

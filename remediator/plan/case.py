@@ -36,6 +36,7 @@ class RepairOptions:
     program: tuple[str, ...] = ("nvidia-gpu-remediator",)  # how an image's first boot runs us
     stop_units: tuple[str, ...] = ()  # further services to stop for a reset or a reload
     discard_mig: bool = False  # go ahead even if MIG instances would be lost
+    driver_pod_seconds: int = 1800  # how long the GPU Operator's driver pod may take to come up
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Case:
     wanted: frozenset[str]  # the failed checks to repair
     installing: bool = False
     notes: list[str] = field(default_factory=list)  # planners add what the reader should know
+    unattended: bool = False  # the agent plans, so a controller is there to restart pods
 
     @property
     def options(self) -> RepairOptions:

@@ -12,7 +12,7 @@ from exporter.host.facts import Facts, known, maybe
 from exporter.host.root import UnreadableError
 from remediator.errors import RefusedError
 from remediator.plan import editable, vendors
-from remediator.plan.actions import Download, Manage
+from remediator.plan.actions import Download, Manage, RestartPod
 from remediator.plan.case import Case, RepairOptions, Survey
 from remediator.plan.model import Plan, Step, exceeds
 from remediator.plan.nvidia import boot
@@ -42,7 +42,7 @@ def repair(
     plan = _findings(asked, with_warnings=bool(checks) and not unattended)
     if not plan.findings:
         return plan
-    case = Case(facts, report, survey(), wishes, frozenset(plan.checks) - _WITHOUT_REPAIR)
+    case = Case(facts, report, survey(), wishes, frozenset(plan.checks) - _WITHOUT_REPAIR, unattended=unattended)
     case = boot.leave_to_a_person(case)
 
     def steps() -> list[Step]:
@@ -116,7 +116,7 @@ def _refuse_to_end_jobs_for_a_warning(findings: Sequence[Verdict], steps: Sequen
 
 def _not_for_install(facts: Facts, options: RepairOptions) -> set[str]:
     """Return the checks that `install` leaves alone. Hardware faults are not its job."""
-    names = {*catalogue.GPU_FAULTS, catalogue.GPU_NEEDS_REPLACEMENT, *_WITHOUT_REPAIR}
+    names = {*catalogue.GPU_FAULTS, catalogue.GPU_NEEDS_REPLACEMENT, *catalogue.POD_FAULTS, *_WITHOUT_REPAIR}
     if options.stage == "first_boot":
         names.add(catalogue.NEXT_BOOT_WITHOUT_DRIVER)
     return names | runtimes.not_for_install(facts, options)
@@ -168,7 +168,7 @@ def _complete(plan: Plan, case: Case, steps: Callable[[], list[Step]]) -> Plan:
     if found:
         left = [verdict for verdict in plan.findings if verdict.name in _WITHOUT_REPAIR]
         case.notes.extend(f"Left for a person: {verdict.summary}." for verdict in left)
-    return replace(plan, steps=tuple(found), notes=tuple(case.notes), proves=_proves(case))
+    return replace(plan, steps=tuple(found), notes=tuple(case.notes), proves=_proves(case, found))
 
 
 def _refuse_out_of_bounds(case: Case, *, unattended: bool) -> None:
@@ -209,7 +209,7 @@ def _refreshed_once(steps: Iterable[Step]) -> list[Step]:
     return kept
 
 
-def _proves(case: Case) -> tuple[str, ...]:
+def _proves(case: Case, steps: Sequence[Step]) -> tuple[str, ...]:
     """Return the checks that must not fail afterwards: those that are repaired, and those that pass now."""
     if case.wants(catalogue.GPU_NEEDS_REPLACEMENT):
         return ()
@@ -219,4 +219,5 @@ def _proves(case: Case) -> tuple[str, ...]:
     if not case.wants(catalogue.MIG_WITHOUT_INSTANCES):  # the run reads instances back itself, and may announce a loss
         names -= {catalogue.MIG_WITHOUT_INSTANCES}
     names -= {*runtimes.unprovable(case), *catalogue.POD_FAULTS}
+    names |= {name for step in steps if isinstance(step.action, RestartPod) for name in step.action.checks}
     return tuple(name for name in BY_NAME if name in names)

@@ -10,7 +10,7 @@ from exporter.checks import catalogue as checks
 from exporter.checks.rows.toolkit import TOOLKIT_CONFIG_BROKEN
 from remediator.plan.case import Case
 from remediator.plan.model import Step
-from remediator.plan.nvidia import boot, quarantine, stack
+from remediator.plan.nvidia import boot, pods, quarantine, stack
 from remediator.plan.runtimes import table as runtimes
 
 
@@ -45,11 +45,15 @@ PLANNERS = (  # in the order in which their steps run
         installs=True,
     ),
     Planner(runtimes.steps, runtimes.CHECKS, installs=True),
+    Planner(pods.steps, checks.POD_FAULTS),
 )
 
 
 def steps(case: Case) -> list[Step]:
     """Return the steps for a node with NVIDIA GPUs."""
+    if pods.takes_over(case):  # Under the GPU Operator, that goes for some faults of the driver and containerd too.
+        return pods.steps(case)
+    case = pods.without_pod_faults(case)
     found: list[Step] = []
     for planner in PLANNERS:
         if not case.wants(*planner.checks) and not (case.installing and planner.installs):

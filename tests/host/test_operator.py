@@ -215,9 +215,11 @@ def test_a_socket_that_a_killed_plugin_left_is_no_registration(node):
 def test_gpus_that_the_plugin_has_marked_unhealthy(node):
     node.device_plugin()
     node.pod(*PLUGIN_POD, "Registered device plugin", "'nvidia.com/gpu' device marked unhealthy: GPU-0")
-    assert node.noise() == {UNREGISTERED: "warn"}
-    node.write(f"{PLUGINS}/kubelet_internal_checkpoint", '{"Data": {"RegisteredDevices": {"nvidia.com/gpu": []}}}')
     assert node.noise() == {UNREGISTERED: "fail"}
+    node.log("NVRM: Xid (PCI:0000:3b:00): 119, Timeout waiting for RPC from GSP!")
+    assert node.noise() == {UNREGISTERED: "warn", "gpu_needs_reset": "fail"}
+    node.write(f"{PLUGINS}/kubelet_internal_checkpoint", '{"Data": {"RegisteredDevices": {"nvidia.com/gpu": []}}}')
+    assert node.noise()[UNREGISTERED] == "fail"
 
 
 def test_no_repair_waits_for_a_plugin_that_may_be_paused(node):

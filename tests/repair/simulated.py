@@ -213,6 +213,12 @@ class Simulated(Machine):
         self.node.remove(*(f"/sys/module/{name}" for name in names))
         return ""
 
+    def _chroot(self, root, program, *words):
+        assert program == "nvidia-smi"
+        if not self.node.at(f"{root}/usr/bin/nvidia-smi").exists():
+            return Outcome(127, "chroot: failed to run command 'nvidia-smi': No such file or directory")
+        return self._nvidia_smi(*words)
+
     def _nvidia_smi(self, first, *rest):
         if first == "-pm":
             self.set(persistent=rest[0] == "1")

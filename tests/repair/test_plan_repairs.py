@@ -151,7 +151,7 @@ def test_a_healthy_node_gets_an_empty_plan_and_no_command_runs(node):
         (lambda n: n.load("515.57"), ["driver_unsupported"], "reboot", ["systemctl reboot", "!apt"]),
         (lambda n: xid(n, 119), [], "drain", [f"--gpu-reset -i {GPUS[0]}", "xid-marks.json"]),
         (both(lambda n: n.gpus(0x1E30), lambda n: xid(n, 119)), [], "drain", ["Reset every GPU", "! -i "]),
-        (both(lambda n: n.operator(), lambda n: xid(n, 119)), [], "reboot", ["!modprobe", "!cdi"]),
+        (both(lambda n: n.operator(), lambda n: xid(n, 119)), [], "drain", ["chroot", "!modprobe", "!cdi"]),
         (faults.old_fabric_manager, [], "drain", [f"nvidia-fabricmanager-550={DRIVER}-*", "!repository"]),
         (
             both(lambda n: n.nvswitches(), lambda n: n.stop("nvidia-fabricmanager.service")),

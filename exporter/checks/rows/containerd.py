@@ -25,7 +25,7 @@ ROWS: tuple[Check, ...] = (
         severity="critical",
         impact="deferrable",
         repair="Add the handler without losing a setting, and restart containerd.",
-        repairs=(kinds.RESTART_CONTAINERD, kinds.INSTALL_TOOLKIT),
+        repairs=(kinds.RESTART_CONTAINERD, kinds.INSTALL_TOOLKIT, kinds.RESTART_TOOLKIT_POD),
         depends_on=(TOOLKIT_MISSING,),
         edits=(paths.CONTAINERD_CONFIG, *row.PACKAGE_FILES),
     ),

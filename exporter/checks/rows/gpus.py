@@ -30,7 +30,7 @@ ROWS: tuple[Check, ...] = (
     ),
     row.check(
         GPU_NEEDS_RESET,
-        "An unresolved Xid, a pending remap or the driver says that a GPU must be reset.",
+        "An unresolved Xid, bad memory or the driver says that a GPU must be reset.",
         gpus.needs_reset,
         applies=(on.GPU,),
         alert_after=MINUTE,

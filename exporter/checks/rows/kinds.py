@@ -15,3 +15,14 @@ START_FABRIC_MANAGER = RepairKind("fabric_manager", "drain", "Install or restart
 RESET_GPU = RepairKind("gpu_reset", "drain", "Reset a GPU")
 REBOOT = RepairKind("reboot", "reboot", "Reboot the node", needs_approval=True)
 QUARANTINE = RepairKind("quarantine", "drain", "Keep the node out of service")
+
+# The controller carries these out, since a node has no rights on pods. Each needs at least a cordon in the place of
+# the fence, whose taint would keep the new pod away.
+RESTART_VALIDATOR = RepairKind("operator_validator", "runtime_restart", "Restart the GPU Operator's validator")
+RESTART_DEVICE_PLUGIN = RepairKind("device_plugin", "runtime_restart", "Restart the device plugin")
+RESTART_TOOLKIT_POD = RepairKind(
+    "operator_toolkit", "runtime_restart", "Restart the GPU Operator's toolkit pod, which restarts containerd"
+)
+RESTART_DRIVER_POD = RepairKind(
+    "operator_driver", "drain", "Restart the GPU Operator's driver pod", needs_approval=True
+)

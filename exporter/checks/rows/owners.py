@@ -1,8 +1,8 @@
 """The catalogue's rows for the GPU Operator and the device plugin."""
 
 from exporter.checks import conditions as on
-from exporter.checks import operator
-from exporter.checks.rows import row
+from exporter.checks import device_plugin, operator
+from exporter.checks.rows import kinds, row
 from exporter.checks.rows.row import MINUTE
 from exporter.checks.verdict import Check
 
@@ -20,17 +20,22 @@ ROWS: tuple[Check, ...] = (
         alert_after=15 * MINUTE,
         severity="critical",
         impact="deferrable",
-        repair="None. It names the stage, and the reason from that pod's log.",
-        repairs=row.NO_REPAIR,
+        repair="On Kubernetes, restart the pod that is stuck, once, unless its log shows that this would not help.",
+        repairs=(
+            kinds.RESTART_VALIDATOR,
+            kinds.RESTART_DEVICE_PLUGIN,
+            kinds.RESTART_TOOLKIT_POD,
+            kinds.RESTART_DRIVER_POD,
+        ),
     ),
     row.check(
         DEVICE_PLUGIN_UNREGISTERED,
-        "The device plugin runs on this node, but offers the kubelet no GPU.",
-        operator.plugin_unregistered,
+        "The device plugin runs on this node, but offers the kubelet no GPU, or withholds one that no check faults.",
+        device_plugin.unregistered,
         applies=(on.GPU, on.KUBELET, on.LOADED),
         alert_after=15 * MINUTE,
         severity="critical",
-        repair="None. It gives the reason from the plugin's log.",
-        repairs=row.NO_REPAIR,
+        repair="On Kubernetes, restart it once, and only if every GPU check passes.",
+        repairs=(kinds.RESTART_DEVICE_PLUGIN,),
     ),
 )

@@ -129,6 +129,8 @@ class GpuState:
     is_vgpu: bool = False
     licensed: bool | None = None  # None: it needs no licence, or the driver has not said
     after_drain: bool = False  # the reset that the driver asks for can wait until the jobs have finished
+    uncorrected_errors: int = 0  # in its memory, since it was last reset
+    retirement_pending: bool = False  # before Ampere, a bad page stays in use until the next reset
 
 
 @dataclass(frozen=True)

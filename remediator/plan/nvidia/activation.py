@@ -10,7 +10,7 @@ from remediator.errors import RefusedError
 from remediator.plan.actions import Load, Reboot
 from remediator.plan.case import Case
 from remediator.plan.model import Step, part_of
-from remediator.plan.nvidia import escalation, initramfs, reload, reset, rivals
+from remediator.plan.nvidia import escalation, initramfs, owned, reload, reset, rivals
 from remediator.plan.nvidia.driver import OnDisk
 from remediator.plan.nvidia.escalation import Way
 from remediator.plan.nvidia.pause import ANSWER
@@ -93,7 +93,7 @@ def refuse_unsafe_reboot(case: Case, removed: frozenset[Cause] = frozenset(), *,
 
 
 def _reset_or_reboot(case: Case) -> Way:
-    if "nvidia-smi" not in case.survey.programs and known(case.facts.owners).driver:
+    if not reset.is_possible(case):
         return "reboot"
     return escalation.unless_tried(case, "gpu_reset")
 
@@ -121,6 +121,7 @@ def _reboot(case: Case, disk: OnDisk) -> Iterator[Step]:
     yield Step("Reboot", Reboot(commands.REBOOT), "reboot")
     if not known(case.facts.owners).driver:  # a headless node may load the driver only when asked
         yield from part_of("reboot", [Step("Load the driver, unless the boot did", _LOAD), ANSWER])
+    yield from part_of("reboot", owned.after_a_boot(case))
 
 
 def _refuse_futile_reboot(case: Case, disk: OnDisk) -> None:

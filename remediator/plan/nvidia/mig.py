@@ -1,6 +1,7 @@
 """Planning for MIG instances, which a reset, a reload and a reboot all destroy."""
 
 from exporter.checks import catalogue as checks
+from exporter.checks import owned_driver
 from exporter.checks.verdict import counted
 from exporter.host.facts import Unknown, known, maybe
 from remediator.errors import RefusedError
@@ -16,7 +17,10 @@ def steps(case: Case, gpus: tuple[str, ...] = ()) -> list[Step]:
     if not (mig.instances or mig.inherited or any(state.mig_enabled for state in states)):
         return []
     owner = known(case.facts.owners).driver
-    if owner and "nvidia-smi" not in case.survey.programs:
+    in_container = owned_driver.in_driver_container(case.facts)
+    # A reset leaves the driver container running. A reboot, which names no GPU here, does not.
+    can_restore = bool(gpus) if in_container else "nvidia-smi" in case.survey.programs
+    if owner and not can_restore:
         case.notes.append(f"This destroys the MIG instances. Creating them again is left to {owner}.")
         return []
     # A GPU that has failed cannot be asked, and must not block its own repair.
@@ -24,7 +28,9 @@ def steps(case: Case, gpus: tuple[str, ...] = ()) -> list[Step]:
     if mig.instances:
         _warn_or_refuse(case, may_lose=may_lose)
     gpus = gpus or tuple(gpu.address for gpu in known(case.facts.pci).gpus)
-    action = RestoreMig(("nvidia-smi", "mig", "-lgi"), gpus, pause.units(case), may_lose)
+    action = RestoreMig(
+        owned_driver.with_its_smi(case.facts, ("nvidia-smi", "mig", "-lgi")), gpus, pause.units(case), may_lose
+    )
     return [Step("Bring back the MIG instances as they were before the repair", action)]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from exporter.checks import owned_driver
 from remediator.plan.actions import Await, Pause, Restore
 from remediator.plan.case import Case, Holder, RepairOptions
 from remediator.plan.model import Step
@@ -25,6 +26,10 @@ MONITORS = (
 )
 ANSWER = Step("Wait until every GPU answers", Await(("nvidia-smi", "-L"), "gpus"))
 _MOST_NAMED = 8
+_OPERATORS_CLIENTS = (
+    "To stop one of the GPU Operator's pods, set its nvidia.com/gpu.deploy.* label on this node to false, and back to "
+    "true afterwards: `kubectl label node NODE --overwrite nvidia.com/gpu.deploy.device-plugin=false`."
+)
 
 
 def stoppable(options: RepairOptions | None) -> tuple[str, ...]:
@@ -41,11 +46,16 @@ def around(case: Case, steps: list[Step], spared: tuple[str, ...] = ()) -> list[
     """Return the steps between a stop and a restart of those units. Jobs on the `spared` GPUs carry on."""
     if found := in_the_way(case, spared):
         case.notes.append(f"A GPU is in use by {listed(found)}. Stop that first, or only a reboot is left.")
+        if case.facts.operator and not case.unattended:
+            case.notes.append(_OPERATORS_CLIENTS)
     stopped = units(case)
     names = ", ".join(["our exporter", *_further(case), "Fabric Manager"])
+    summary = f"Stop {names} and nvidia-persistenced, where they run"
+    if owned_driver.in_driver_container(case.facts):
+        summary = f"Stop {', '.join(['our exporter', *_further(case)])} on the host, and turn persistence mode off"
     pause = Pause(("systemctl", "stop", *stopped), stopped, spared)
     return [
-        Step(f"Stop {names} and nvidia-persistenced, where they run", pause),
+        Step(summary, pause),
         *steps,
         Step("Start again what was stopped", Restore(("systemctl", "start", *reversed(stopped)))),
         ANSWER,

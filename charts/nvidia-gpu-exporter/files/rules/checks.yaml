@@ -427,10 +427,11 @@ rules:
   labels:
     check: operator_stuck
   summary: '${node}: The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation'
-  description: 'For the evidence, run ${doctor}. Repair: None. It names the stage, and the reason from that pod''s log.'
-  priority: 60
-  action: The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation. The command below says what
-    to do.
+  description: 'For the evidence, run ${doctor}. Repair: On Kubernetes, restart the pod that is stuck, once, unless its
+    log shows that this would not help.'
+  priority: 70
+  action: The GPU Operator does not get past its driver, toolkit, CUDA or plugin validation. On Kubernetes, restart the
+    pod that is stuck, once, unless its log shows that this would not help.
   runbook: runbook.md#operator_stuck
 - alert: NvidiaHostDevicePluginUnregistered
   values: host.rules.checks.device_plugin_unregistered
@@ -440,10 +441,12 @@ rules:
   expr: nvidia_host_check_failed{check="device_plugin_unregistered"} == 1
   labels:
     check: device_plugin_unregistered
-  summary: '${node}: The device plugin runs on this node, but offers the kubelet no GPU'
-  description: 'For the evidence, run ${doctor}. Repair: None. It gives the reason from the plugin''s log.'
-  priority: 60
-  action: The device plugin runs on this node, but offers the kubelet no GPU. The command below says what to do.
+  summary: '${node}: The device plugin runs on this node, but offers the kubelet no GPU, or withholds one that no check
+    faults'
+  description: 'For the evidence, run ${doctor}. Repair: On Kubernetes, restart it once, and only if every GPU check passes.'
+  priority: 65
+  action: The device plugin runs on this node, but offers the kubelet no GPU, or withholds one that no check faults. On
+    Kubernetes, restart it once, and only if every GPU check passes.
   runbook: runbook.md#device_plugin_unregistered
 - alert: NvidiaHostFabricManagerMissing
   values: host.rules.checks.fabric_manager_missing
@@ -521,12 +524,12 @@ rules:
   expr: nvidia_host_check_failed{check="gpu_needs_reset"} == 1
   labels:
     check: gpu_needs_reset
-  summary: '${node}: An unresolved Xid, a pending remap or the driver says that a GPU must be reset'
+  summary: '${node}: An unresolved Xid, bad memory or the driver says that a GPU must be reset'
   description: 'For the evidence, run ${doctor}. Repair: Reset the GPU; if that fails, reboot. After a reset by hand,
     run ${ack}.'
   priority: 73
-  action: An unresolved Xid, a pending remap or the driver says that a GPU must be reset. Reset the GPU; if that fails,
-    reboot. After a reset by hand, run ${ack}.
+  action: An unresolved Xid, bad memory or the driver says that a GPU must be reset. Reset the GPU; if that fails, reboot.
+    After a reset by hand, run ${ack}.
   runbook: runbook.md#gpu_needs_reset
 - alert: NvidiaHostGpuNeedsReboot
   values: host.rules.checks.gpu_needs_reboot
