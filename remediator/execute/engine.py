@@ -17,7 +17,7 @@ from remediator.execute.job import Job, StepTimeouts, Watch
 from remediator.execute.journal import Journal, Run, StepRecord, cancel_marker
 from remediator.execute.machine import Machine
 from remediator.plan import planner
-from remediator.plan.actions import UNDO_SCRIPT, Command, Pause, Restart, Restore
+from remediator.plan.actions import UNDO_SCRIPT, Command, Pause, Restore
 from remediator.plan.case import Holder, RepairOptions, Survey
 from remediator.plan.model import Plan, exceeds
 from remediator.plan.nvidia import pause
@@ -250,11 +250,6 @@ class Engine:
                 continue
             if action.argv[0] == "systemctl" and not self.machine.has_systemd:
                 raise RefusedError(f'"{step.summary}" needs systemd, which does not run here. Nothing was changed.')
-            if isinstance(action, Restart) and action.probe and not self._has_ctr(action.unit):
-                raise RefusedError("ctr is not installed, so a restart of containerd could not be checked.")
-
-    def _has_ctr(self, unit: str) -> bool:
-        return self.machine.has("ctr") or bool(survey.ctr_beside(self.machine.root, unit))
 
 
 def _is_milder(plan: Plan) -> bool:

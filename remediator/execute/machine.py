@@ -15,8 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from exporter import process
-from exporter.host import gather, system
+from exporter.host import cri, gather, system
 from exporter.host.facts import Facts
+from exporter.host.facts.cri import CriStatus
 from exporter.host.root import Root
 from exporter.process import Outcome
 from remediator.errors import StepError
@@ -59,6 +60,10 @@ class Machine:
 
     def look(self, settings: gather.Settings) -> Facts:
         return gather.look(replace(settings, ask_driver=self.live, enter_host=self.enter if self.live else ()))
+
+    def ask_runtime(self, socket: str) -> CriStatus | None:
+        """Ask the container runtime behind this socket of the host how it is now."""
+        return cri.ask(self.root, socket)
 
     def has(self, program: str) -> bool:
         return self.root.exists(program) if program.startswith("/") else bool(system.program(self.root, program))

@@ -1,6 +1,10 @@
 """The steps that restart a service, and the rollback of a container runtime that does not come back."""
 
+from dataclasses import replace
+
 from exporter.checks import safety
+from exporter.host.facts.cri import CriStatus
+from exporter.host.root import UnreadableError
 from remediator.errors import StepError
 from remediator.execute import files, readback, survey, undo
 from remediator.execute.job import Job, SkippedError, failure
@@ -59,7 +63,7 @@ def restart(job: Job, action: Restart) -> str:
 def _roll_back(job: Job, action: Restart) -> str:
     """Put the old config back, and return what was then found of the files and the unit."""
     undo.roll_back(job)
-    still = _await(job, action, None)
+    still = _await(job, replace(action, handler=""), None)
     problems = readback.problems(undo.findings(job))
     undo.mark_reported(job)
     if problems:
@@ -90,11 +94,14 @@ def _await(job: Job, action: Restart, old_invocation: str | None) -> str:
             final = f"{unit} failed"
         elif active != "active":
             return f"{unit} is {active}"
-        elif action.probe:
-            listed = job.machine.ask(_probe(job, action), 15)
-            if listed.code:
-                return f"{unit} does not answer ctr"
-            final = _cri_problem(listed.stdout)
+        elif socket := _socket(action):
+            try:
+                status = job.machine.ask_runtime(socket)
+            except UnreadableError as error:
+                return str(error)
+            if status is None or status.state in ("stopped", "not_ready"):
+                return f"{unit} is not ready on {socket}"
+            final = _objection(status, action.handler)
         return ""
 
     if late := job.wait(pending, seconds):
@@ -102,13 +109,15 @@ def _await(job: Job, action: Restart, old_invocation: str | None) -> str:
     return final
 
 
-def _probe(job: Job, action: Restart) -> Argv:
-    ctr = survey.ctr_beside(job.root, action.unit)
-    return (ctr, *action.probe[1:]) if ctr else action.probe
+def _socket(action: Restart) -> str:
+    """A run that release 0.1.0 began names the socket only in its `probe`, which is `ctr --address SOCKET ...`."""
+    return action.socket or (action.probe[2] if action.probe else "")
 
 
-def _cri_problem(listing: str) -> str:
-    """Check every CRI plugin, since containerd accepts a config that kills one, and stays active."""
-    rows = [row for row in map(str.split, listing.splitlines()) if len(row) > 2]
-    statuses = [row[-1] for row in rows if row[1] == "cri" or row[0] == "io.containerd.cri.v1"]
-    return "" if statuses and set(statuses) == {"ok"} else "containerd runs, but its CRI plugin is not up"
+def _objection(status: CriStatus, handler: str) -> str:
+    """containerd accepts a config that kills its CRI plugin, or whose handler it ignores, and stays active."""
+    if status.state == "no_cri":
+        return "containerd runs, but its CRI plugin is not up"
+    if handler and status.handlers is not None and not status.handler(handler):
+        return f"containerd runs, but says that it has no {handler} handler"
+    return ""

@@ -67,12 +67,6 @@ def runtime_state(machine: Machine, distribution: str, unit: str) -> RuntimeStat
     return RuntimeState(active, _release(machine, f"/proc/{pid}/exe"), _release(machine, binary or distribution))
 
 
-def ctr_beside(root: Root, unit: str) -> str:
-    """Return the ctr beside the containerd that the unit starts, which need not be on any PATH, or ""."""
-    command = services.command(root, unit)
-    return root.first(posixpath.join(posixpath.dirname(command[0]), "ctr")) if command else ""
-
-
 def owned_spec(root: Root) -> str:
     refresh = maybe(attempt(lambda: cdi_refresh.read(root)))
     return refresh.output if refresh else OWNED_SPEC

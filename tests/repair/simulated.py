@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from exporter.host import boot_state, gather, packages
 from exporter.host.facts import Expected, GpuState, Unknown, maybe
+from exporter.host.facts.cri import CriStatus
 from exporter.host.root import Root
 from exporter.process import Outcome
 from remediator.execute.engine import Engine
@@ -71,7 +72,7 @@ class Simulated(Machine):
         super().__init__(node.path)
         self.node, self.live, self._clock = node, True, 0.0
         node.at("/run/systemd/system").mkdir(parents=True, exist_ok=True)
-        for program in ("ctr", "nvidia-smi", "update-initramfs"):
+        for program in ("nvidia-smi", "update-initramfs"):
             node.write(f"/usr/bin/{program}")
 
     def get(self, name):
@@ -251,10 +252,10 @@ class Simulated(Machine):
         for name, number in {"0": "195:0", "1": "195:1", "ctl": "195:255", "-uvm": "509:0"}.items():
             self.node.link(f"/dev/char/{number}", f"../nvidia{name}")
 
-    def _ctr(self, *_):
+    def ask_runtime(self, socket):
         config = self.node.at("/etc/containerd/config.toml").read_text()
         dead = self.get("handler_kills_cri") and "nvidia" in str(tomllib.loads(config))
-        return f"TYPE ID PLATFORMS STATUS\nio.containerd.grpc.v1 cri linux/amd64 {'error' if dead else 'ok'}\n"
+        return CriStatus(socket, "no_cri" if dead else "ready")
 
     def _apt_cache(self, verb, *patterns):
         offers = self.get("offers").items()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from exporter.host.facts.cri import CriHandler, CriStatus
 from tests.repair import faults, simulated
 from tests.repair.faults import CONFIG
 from tests.repair.simulated import repair
@@ -46,17 +47,17 @@ def test_k3s_is_not_restarted_onto_a_release_that_was_installed_after_the_plan(n
 
 
 @pytest.mark.parametrize(
-    "rows",
+    ("answer", "said"),
     [
-        "io.containerd.cri.v1 images - ok\nio.containerd.cri.v1 runtime linux/amd64 error\n"
-        "io.containerd.grpc.v1 cri - ok\n",
-        "io.containerd.cri.v1 images - ok\nio.containerd.grpc.v1 cri - error\n",
-        "io.containerd.grpc.v1 tasks - ok\n",
+        (CriStatus("", "no_cri"), "its CRI plugin is not up"),
+        (CriStatus("", "not_ready"), "is not ready on /run/containerd/containerd.sock after 60 s"),
+        (None, "is not ready on"),
+        (CriStatus("", "ready", handlers=(CriHandler("runc"),)), "no nvidia handler. The change was rolled back, and"),
     ],
 )
-def test_every_cri_plugin_must_be_up_after_a_restart(node, engine, rows):
+def test_containerds_own_answer_is_the_proof_of_its_restart(node, engine, answer, said):
     faults.wiped_handler(node)
     original = node.at(CONFIG).read_text()
-    engine.machine.set(fails={"ctr": [0, f"TYPE ID PLATFORMS STATUS\n{rows}"]})
-    assert "its CRI plugin is not up" in repair(engine).message
+    engine.machine.ask_runtime = lambda socket: answer
+    assert said in repair(engine).message
     assert node.at(CONFIG).read_text() == original

@@ -137,14 +137,23 @@ def test_a_config_that_kills_cri_is_rolled_back(rig):
     assert "no corresponding runtime configured" in said  # from the journal
     assert (rig.host.read(CONFIG), cri(rig)) == (SETTINGS + RUNC, "ok")
 
-    # Someone else's change has no copy to go back to, so it is refused before the restart.
+
+def test_someone_elses_config_that_kills_cri_is_named_and_corrected(rig):
+    run_on(rig, {CONFIG: SETTINGS + RUNC})
     binary = 'BinaryName = "/usr/bin/nvidia-container-runtime"\n'
     rig.put({CONFIG: SETTINGS + RUNC.replace("runtimes.runc", "runtimes.nvidia") + binary})
     rig.host.run("touch", CONFIG)
-    assert "without its CRI plugin" in rig.remediator("apply", "containerd_restart_pending", "--yes", status=1)
+    assert "CRI plugin cannot start" in rig.remediator("verify", "containerd_runtime_missing", status=1)
+    assert "Nothing" in rig.remediator("apply", "containerd_restart_pending", "--yes")
     assert cri(rig) == "ok"
+
     rig.shell("systemctl reset-failed containerd; systemctl restart containerd")
     assert cri(rig) == "error"
+    assert "its CRI plugin is dead" in rig.remediator("verify", "containerd_down", status=1)
+
+    rig.remediator("apply", "containerd_down", "containerd_runtime_missing", "--yes")
+    assert cri(rig) == "ok"
+    assert effective(rig)["containerd"]["runtimes"].keys() == {"runc", "nvidia"}
 
 
 def test_a_rollback_whose_mv_fails_says_so_and_its_advice_works():

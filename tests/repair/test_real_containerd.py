@@ -131,6 +131,11 @@ def test_a_drop_in_that_is_not_imported_and_a_handler_that_pods_need(release):
         assert 'no runtime for "nvidia" is configured' in trial(rig, flag)
         repair(rig, flag)
 
+        options = ("--detach", "--null-io", "--runc-binary=/usr/bin/nvidia-container-runtime")
+        rig.as_service("ctr", "--namespace=k8s.io", "run", *options, IMAGE, "job")
+        run_on(rig, {CONFIG: LAB_V3})
+        assert "running pods were started on the NVIDIA runtime" in failures(rig)[MISSING]
+
 
 def test_a_version_2_drop_in_under_a_version_3_file():
     with node("2.2") as rig:

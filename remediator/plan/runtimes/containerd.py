@@ -36,8 +36,8 @@ def configure(case: Case) -> Iterator[Step]:
         return  # only the handler's program was missing, which containerd looks for at each container's start
     containerd_rules.refuse_restart(case, containerd)
     unit = containerd.service.unit
-    probe = ("ctr", "--address", containerd.socket, "plugins", "ls")
-    action = Restart(restart.command(unit), unit, "containerd", probe)
+    added = handler.name(case, containerd) if edits else ""
+    action = Restart(restart.command(unit), unit, "containerd", socket=containerd.socket, handler=added)
     yield from restart.with_edits(case, edits, action, "its CRI plugin")
 
 
