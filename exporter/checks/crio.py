@@ -7,7 +7,7 @@ from exporter.checks.verdict import Condition, Verdict, failed, passed, skipped
 from exporter.host.crio import LOW_LEVEL_RUNTIMES, TOOLKIT_CONFIG, UNIT
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.cri import CriStatus
-from exporter.host.facts.engines import Crio, CrioConfig, nvidia_runtime
+from exporter.host.facts.engines import Crio, CrioConfig, OciRuntime, nvidia_runtime
 
 RESTART = "systemctl restart crio"
 
@@ -55,7 +55,7 @@ def runtime_missing(facts: Facts) -> Verdict:
     evidence = [f"read {path}" for path in config.files]
     if cause := why_it_cannot_start(config):
         return failed(f"CRI-O cannot start: {cause}", f"Correct that, then run: {RESTART}", evidence)
-    if handler := nvidia_runtime(config.runtimes):
+    if handler := handler_of(facts, config):
         if not handler.exists:
             summary = f"CRI-O's handler {handler.name} runs {handler.path}, which is not there"
             return failed(summary, f"Correct runtime_path in {handler.source}, then run: {RESTART}", evidence)
@@ -63,6 +63,11 @@ def runtime_missing(facts: Facts) -> Verdict:
             summary = "NVIDIA's runtime finds neither runc nor crun, since CRI-O keeps its own off the PATH"
             return failed(summary, f"Add {own} to `runtimes` in {TOOLKIT_CONFIG}.", evidence)
         return passed("CRI-O has a usable nvidia handler")
+    add = f"Add the handler under {crio.drop_in_directory}, then run: {RESTART}"
+    if (name := facts.expected.runtime_class) and not known(facts.owners).toolkit:
+        return failed(
+            f"CRI-O has no {name} handler, which --expect.runtime-class says that pods ask for", add, evidence
+        )
     if known(known(facts.engines).hooks):  # oci_hook_broken judges them
         return passed("CRI-O has no nvidia handler, and runs NVIDIA's OCI hook instead")
     cdi = known(facts.cdi)
@@ -71,7 +76,7 @@ def runtime_missing(facts: Facts) -> Verdict:
     if owner := known(facts.owners).toolkit:
         return skipped(f"{owner} chooses how CRI-O gives a pod its GPUs")
     summary = "CRI-O has no nvidia handler, no OCI hook and no CDI spec, so no pod can get a GPU"
-    return failed(summary, f"Add the handler under {crio.drop_in_directory}, then run: {RESTART}", evidence)
+    return failed(summary, add, evidence)
 
 
 def restart_pending(facts: Facts) -> Verdict:
@@ -83,13 +88,20 @@ def restart_pending(facts: Facts) -> Verdict:
         return skipped("CRI-O cannot use its config: see crio_runtime_missing")
     status = known(crio.status)
     if status and status.handlers is not None:
-        if difference := difference_from(config, status):
+        if difference := difference_from(facts, config, status):
             return failed(f"the running CRI-O {difference}, unlike its config", RESTART)
         return passed("the running CRI-O has taken up its config")
     if changed := known(crio.changed):
         summary = f"the NVIDIA runtime's config changed after {UNIT} started"
         return failed(summary, RESTART, [f"{path} is newer than the service" for path in changed])
     return passed(f"{UNIT} started after the last change to the NVIDIA runtime's config")
+
+
+def handler_of(facts: Facts, config: CrioConfig) -> OciRuntime | None:
+    """Return the handler that GPU pods ask for."""
+    if name := facts.expected.runtime_class:
+        return next((runtime for runtime in config.runtimes if runtime.name == name), None)
+    return nvidia_runtime(config.runtimes)
 
 
 def why_it_cannot_start(config: CrioConfig) -> str:
@@ -114,9 +126,9 @@ def default_is_undefined(config: CrioConfig) -> bool:
     return config.default_runtime not in {"", *LOW_LEVEL_RUNTIMES, *(runtime.name for runtime in config.runtimes)}
 
 
-def difference_from(config: CrioConfig, status: CriStatus) -> str:
+def difference_from(facts: Facts, config: CrioConfig, status: CriStatus) -> str:
     """Return how the running CRI-O differs from the config over NVIDIA's runtime, or ""."""
-    handler = nvidia_runtime(config.runtimes)
+    handler = handler_of(facts, config)
     if handler is None or not handler.exists or status.handlers is None:
         return ""
     running = status.handler(handler.name)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from exporter.host import cri, services, unit_command, versions
+from exporter.host import cri, services, versions
 from exporter.host.docker_config import exists
 from exporter.host.facts import Service, attempt, known, maybe
 from exporter.host.facts.engines import Crio, CrioConfig, OciRuntime
@@ -24,9 +24,9 @@ _MOST_FILES = 200
 
 def read(root: Root, packages: Mapping[str, str]) -> Crio:
     service = services.read(root, UNIT)
-    words = unit_command.arguments(root, UNIT)
-    main = ["/etc/crio/crio.conf", *unit_command.option(words, "--config", "-c")][-1]
-    directory = [Crio.drop_in_directory, *unit_command.option(words, "--config-dir", "-d")][-1]
+    words, _ = services.invocation(root, UNIT)
+    main = services.option(words, "--config", "-c") or "/etc/crio/crio.conf"
+    directory = services.option(words, "--config-dir", "-d") or Crio.drop_in_directory
     config = attempt(lambda: _merged(root, _files(root, main, directory)))
     socket = (maybe(config) or CrioConfig()).socket
     return Crio(
@@ -42,8 +42,8 @@ def read(root: Root, packages: Mapping[str, str]) -> Crio:
 
 
 def _files(root: Root, main: str, directory: str) -> tuple[str, ...]:
-    found = [main] if main and root.exists(main) else []
-    for path in _walk(root, directory) if directory else ():
+    found = [main] if root.exists(main) else []
+    for path in _walk(root, directory):
         found.append(path)
         if len(found) > _MOST_FILES:
             raise UnreadableError(f"{directory} has more than {_MOST_FILES} files")
@@ -77,9 +77,8 @@ def _merged(root: Root, files: tuple[str, ...]) -> CrioConfig:
     runtimes = []
     for name, (source, handler) in handlers.items():
         binary = str(handler.get("runtime_path") or name)
-        runtimes.append(
-            OciRuntime(name, binary, handler.get("inherit_default_runtime") or exists(root, binary), source)
-        )
+        inherits = handler.get("inherit_default_runtime") is True
+        runtimes.append(OciRuntime(name, binary, inherits or exists(root, binary), source))
     hooks = settings.get("hooks_dir")
     return CrioConfig(
         files=files,

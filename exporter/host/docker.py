@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from exporter import process
-from exporter.host import cri, docker_config, oci_hooks, package_log, services, unit_command, versions
+from exporter.host import cri, docker_config, oci_hooks, package_log, services, versions
 from exporter.host.facts import Service, Unknown, attempt, known, maybe
 from exporter.host.facts.engines import NVIDIA, Docker, DockerConfig, DockerDaemon, nvidia_runtime
 from exporter.host.root import MIB, Root, UnreadableError
@@ -29,8 +29,8 @@ _MOST_CONTAINERS = 2000
 def read(root: Root, packages: Mapping[str, str], *, ask: bool) -> Docker:
     """`packages` gives the version of each installed package."""
     service = services.read(root, UNIT)
-    words = unit_command.arguments(root, UNIT)
-    path = [Docker.config_path, *unit_command.option(words, "--config-file")][-1]
+    words, _ = services.invocation(root, UNIT)
+    path = services.option(words, "--config-file") or Docker.config_path
     version = next((packages[name] for name in _PACKAGES if name in packages), "")
     config = attempt(lambda: docker_config.read(root, path, words, versions.numbers(version)))
     readable = maybe(config)

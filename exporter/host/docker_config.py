@@ -1,11 +1,12 @@
 """Reads daemon.json and the unit's flags as dockerd does. Both can hold a proxy's password, so no value is quoted."""
 
 import codecs
+import itertools
 import json
 import re
 from typing import Any
 
-from exporter.host import unit_command
+from exporter.host import services
 from exporter.host.facts.engines import DockerConfig, OciRuntime
 from exporter.host.root import MIB, Root
 from exporter.host.system import program
@@ -51,11 +52,11 @@ def read(root: Root, path: str, words: list[str], release: tuple[int, ...]) -> D
         document, refused = {}, str(error)
 
     def setting(name: str, default: str) -> str:
-        given = [document.get(name), *unit_command.option(words, f"--{name}")]
-        return next((value for value in reversed(given) if value and isinstance(value, str)), default)
+        value = services.option(words, f"--{name}") or document.get(name)
+        return value if value and isinstance(value, str) else default
 
     hosts = document.get("hosts") if isinstance(document.get("hosts"), list) else []
-    addresses = [*map(str, hosts or ()), *unit_command.option(words, "-H", "--host")]
+    addresses = [*map(str, hosts or ()), *_values(words, "-H", "--host")]
     cdi = table(document, "features").get("cdi")
     return DockerConfig(
         refused=f"{path} {refused}" if refused else "",
@@ -101,6 +102,16 @@ def exists(root: Root, path: str) -> bool:
     return root.exists(path) if "/" in path else bool(path and program(root, path))
 
 
+def _values(words: list[str], *flags: str) -> list[str]:
+    """Return each value of a flag that can be repeated."""
+    values = []
+    for word, following in itertools.pairwise([*words, ""]):
+        flag, equals, attached = word.partition("=")
+        if flag in flags:
+            values.append(attached if equals else following)
+    return values
+
+
 def _setting_of(word: str) -> str:
     flag = re.match(r"(--[a-z][a-z0-9-]*|-[A-Za-z])(?:=|$)", word)
     return _SETTING_OF_FLAG.get(flag[1], flag[1].lstrip("-")) if flag else ""
@@ -126,7 +137,7 @@ def _runtimes(root: Root, path: str, document: dict[str, Any], words: list[str])
         binary = str(settings.get("path") or "")
         is_a_shim = bool(settings.get("runtimetype"))
         found.append(OciRuntime(name, binary, is_a_shim or exists(root, binary), path))
-    for value in unit_command.option(words, "--add-runtime"):
+    for value in _values(words, "--add-runtime"):
         name, _, binary = value.partition("=")
         found.append(OciRuntime(name, binary, exists(root, binary)))
     return tuple(found)

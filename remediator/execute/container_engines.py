@@ -102,7 +102,7 @@ def _crio_objection(facts: Facts) -> str:
     status = known(found.status)
     if status is None or status.state != "ready":
         return "CRI-O is not ready"
-    difference = crio.difference_from(known(found.config), status)
+    difference = crio.difference_from(facts, known(found.config), status)
     return difference and f"the running CRI-O {difference}"
 
 

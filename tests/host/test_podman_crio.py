@@ -120,6 +120,13 @@ def test_nvidias_runtime_must_find_crios_own_crun(node):
     assert "finds neither runc nor crun" in node.report()[MISSING].summary
 
 
+def test_crio_needs_the_handler_that_pods_are_known_to_ask_for(node):
+    engines.crio(node, handler="")
+    node.write(SPEC, case("cdi/fresh.yaml"))
+    assert node.noise() == {}
+    assert node.noise(runtime_class="nvidia") == {MISSING: "fail"}
+
+
 def test_crio_that_runs_no_pods_is_silent(node):
     engines.crio(node, handler="")
     node.stop("crio.service")

@@ -9,7 +9,7 @@ from exporter.checks import crio as judge
 from exporter.host import engine_files
 from exporter.host.crio import LOW_LEVEL_RUNTIMES, TOOLKIT_CONFIG, UNIT
 from exporter.host.facts import known
-from exporter.host.facts.engines import NVIDIA, Crio, CrioConfig, nvidia_runtime
+from exporter.host.facts.engines import NVIDIA, Crio, CrioConfig
 from exporter.host.toml import table
 from remediator.errors import RefusedError
 from remediator.plan.actions import Activate, Execute, Write, digest
@@ -56,10 +56,10 @@ def prepare(case: Case) -> list[Step]:
 
 def _edit(case: Case, crio: Crio) -> Iterator[Step]:
     config = known(crio.config)
-    present = nvidia_runtime(config.runtimes)
-    name = present.name if present else NVIDIA
+    present = judge.handler_of(case.facts, config)
+    name = present.name if present else case.facts.expected.runtime_class or NVIDIA
     cause = judge.why_it_cannot_start(config)
-    if config.refused or (judge.default_is_undefined(config) and (present or config.default_runtime != NVIDIA)):
+    if config.refused or (judge.default_is_undefined(config) and (present or config.default_runtime != name)):
         raise RefusedError(f"CRI-O cannot start, since {cause}. Correct that by hand, then run `{judge.RESTART}`.")
     model = _default_handler(case, config)
     settings: dict[str, Any] = {}
