@@ -9,6 +9,7 @@ from tests.host.node import case
 from tests.lab import real_toolkit
 from tests.lab.real_toolkit import DRIVER, IMAGE, sees_gpus
 from tests.lab.tools import unpack
+from tests.repair import test_real_containerd as cri
 from tests.repair.rig import Link
 
 pytestmark = pytest.mark.slow
@@ -68,6 +69,20 @@ def test_a_stale_spec_beside_the_nvidia_runtime(docker):
     make_stale(docker, STATIC)
     repair(docker, "cdi_stale", "warn", "no container runtime on this node reads it")
     assert_sees_gpus(docker.docker("--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=all"))
+
+
+def test_a_stale_spec_stops_the_pods_of_containerd_2():
+    with cri.node("2.3") as rig:
+        rig.shell(f"nvidia-ctk cdi generate --output={STATIC}")
+        make_stale(rig, STATIC)
+        cri.run_on(rig, {cri.CONFIG: cri.LAB_V3})
+        assert "535.54.03" in cri.trial(rig)
+
+        cri.run_on(rig, {cri.CONFIG: cri.LAB_V3 + cri.NVIDIA_V2.replace(cri.V2, cri.V3)})
+        repair(rig, "cdi_stale", "fail", "no longer matches")
+
+        cri.run_on(rig, {cri.CONFIG: cri.LAB_V3})
+        assert f"A pod with the CDI device nvidia.com/gpu=all {cri.SEES}" in cri.trial(rig)
 
 
 @pytest.mark.parametrize(
