@@ -200,7 +200,8 @@ def is_bystander(facts: Facts) -> bool:
     """Return whether another runtime runs the pods, and nothing says that this Docker is meant for GPUs."""
     docker, engines = of(facts), known(facts.engines)
     config, crio = maybe(docker.config), maybe(engines.crio)
-    if docker.runs_pods or maybe(docker.containers_on_nvidia):
+    gpu_containers = maybe(docker.containers_on_nvidia)
+    if docker.runs_pods or gpu_containers:
         return False
     if config and (nvidia_runtime(config.runtimes) or config.default_runtime == NVIDIA):
         return False

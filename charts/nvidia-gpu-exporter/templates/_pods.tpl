@@ -116,6 +116,10 @@ resources:
 {{/* The flags by which the host pod's exporter and its agent both judge the node. */}}
 {{- define "nvidia-gpu-exporter.checkFlags" -}}
 - --host.root=/host
+{{- /* NVIDIA's RuntimeClasses are named after their handlers. Any other name need not be a handler's. */}}
+{{- with .Values.runtimeClassName | default "" | toString | regexFind `^nvidia(-(cdi|legacy|experimental|container-runtime))?$` }}
+- --expect.runtime-class={{ . }}
+{{- end }}
 {{- $known := list }}
 {{- range (.Files.Get "files/rules/checks.yaml" | fromYaml).rules }}{{ $known = append $known .labels.check }}{{ end }}
 {{- range .Values.host.disabledChecks }}
