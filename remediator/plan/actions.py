@@ -206,8 +206,8 @@ class Restart(Command):
     unit: str
     runtime: Literal["", "containerd", "k3s", "rke2"] = ""  # a runtime that was stopped on purpose stays stopped
     probe: Argv = ()  # only in the journals of release 0.1.0
-    socket: str = ""  # where the runtime must answer over CRI afterwards
-    handler: str = ""  # the one that it must have then
+    socket: str = field(default="", metadata=ADDED)  # where the runtime must answer over CRI afterwards
+    handler: str = field(default="", metadata=ADDED)  # the one that it must have then
 
 
 @dataclass(frozen=True)
