@@ -82,8 +82,8 @@ def _needed_by(facts: Facts, cdi: Cdi) -> str:
 def _is_read(facts: Facts) -> bool:
     """Return whether a runtime may read the spec. Under jit-cdi the nvidia runtime builds its own in memory."""
     runtimes = maybe(facts.runtimes)
-    if runtimes == ():
-        return False
+    if runtimes == ():  # MicroK8s and k0s have no program on the PATH
+        return _containerd_reads(facts)
     if runtimes is None or toolkit.mode(facts) != "jit-cdi" or {"podman", "crio"} & set(runtimes):
         return True
     return bool(maybe(known(facts.cdi).asked_for_by)) or _containerd_reads(facts) or _docker_reads(facts)

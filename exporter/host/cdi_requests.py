@@ -2,15 +2,16 @@
 
 import json
 
+from exporter.host import docker_config
+from exporter.host.facts.engines import Docker
 from exporter.host.root import Root
-
-_DOCKER_CONTAINERS = "/var/lib/docker/containers"
 
 
 def first(root: Root) -> str:
     """Return one such container in words, or "". Only those count that start without a person."""
-    for name in root.names(_DOCKER_CONTAINERS):
-        if root.parsed(f"{_DOCKER_CONTAINERS}/{name}/hostconfig.json", _docker_container_asks):
+    directory = f"{docker_config.read(root, Docker.config_path, [], ()).data_root}/containers"
+    for name in root.names(directory):
+        if root.parsed(f"{directory}/{name}/hostconfig.json", _docker_container_asks):
             return f"Docker's container {name[:12]}"
     return ""
 

@@ -13,6 +13,7 @@ from exporter.host.system import program
 
 _FIXED_RUNC, _FIXED_SYSTEMD = (1, 1, 7), (240,)
 _SYSTEMD_DIRECTORIES = ("lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu")
+_BUNDLED_RUNC = {"microk8s": ("/snap/microk8s/current/bin/runc",), "k0s": ("/var/lib/k0s/bin/runc",)}
 _CRIO_MANAGER = re.compile(r"""^[ \t]*cgroup_manager *= *["'](\w+)""", re.M)
 # Release builds of runc omit their linker flags, but list their dependencies. This one's 0.2.4 came out after the fix.
 _DEPENDENCY, _DEPENDENCY_AFTER_FIX = rb"dep\tgithub.com/cyphar/filepath-securejoin\t", (0, 2, 4)
@@ -52,14 +53,22 @@ def _systemd_is_fixed(root: Root) -> bool:
 
 
 def _runc_is_fixed(root: Root, containerd: Containerd | None, packages: Packages | None) -> bool:
-    home = f"/var/lib/rancher/{containerd.distribution if containerd else ''}"
-    path = root.first(f"{home}/bin/runc", f"{home}/data/current/bin/runc", "/usr/libexec/crio/runc")
-    path = path or program(root, "runc")
+    own = root.first(*_bundled_runc(containerd), "/usr/libexec/crio/runc")
+    path = own or program(root, "runc")
     if not path and root.first("/usr/libexec/crio/crun", "/usr/bin/crun"):  # there is no runc to be too old
         return True
-    for package in (
-        packages.installed if packages and not path.startswith(("/usr/local/", "/usr/libexec/", home)) else ()
-    ):
-        if package.name == "runc":
-            return versions.numbers(package.version) >= _FIXED_RUNC
+    if packages and not own and not path.startswith("/usr/local/"):
+        for package in packages.installed:
+            if package.name == "runc":
+                return versions.numbers(package.version) >= _FIXED_RUNC
     return versions.numbers(binaries.version_after(root, path, _DEPENDENCY)) >= _DEPENDENCY_AFTER_FIX
+
+
+def _bundled_runc(containerd: Containerd | None) -> tuple[str, ...]:
+    """Return where a Kubernetes distribution keeps the runc that it brings."""
+    if containerd is None:
+        return ()
+    if containerd.is_rancher:
+        home = containerd.config_path.removesuffix("/agent/etc/containerd/config.toml")
+        return f"{home}/bin/runc", f"{home}/data/current/bin/runc"
+    return _BUNDLED_RUNC.get(containerd.distribution, ())

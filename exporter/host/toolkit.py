@@ -33,7 +33,7 @@ _NUMBERED = {"/dev/nvidia": "nvidia", "/dev/nvidia-caps/nvidia-cap": "nvidia-cap
 
 
 def runtimes(root: Root, packages: Packages | None) -> tuple[str, ...]:
-    elsewhere = {"rke2": "/opt/rke2/bin/rke2"}
+    elsewhere = {"k3s": "/opt/bin/k3s", "rke2": "/opt/rke2/bin/rke2"}
     if not (packages and {"containerd", "containerd.io"} & set(packages.removed)):  # apt leaves the config behind
         elsewhere["containerd"] = "/etc/containerd/config.toml"
     return tuple(

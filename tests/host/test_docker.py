@@ -279,3 +279,11 @@ def test_a_daemon_that_shuts_down_is_not_connected_to_again(node, live, monkeypa
         node.start("docker.service", ago=1)
         assert passes()[-1].version
         assert len(server.connections) == 2
+
+
+def test_a_container_that_needs_a_cdi_spec_is_found_under_a_moved_data_root(node):
+    node.remove("/etc/cdi")
+    daemon_json(node, {"data-root": "/data/docker"})
+    settings = {"RestartPolicy": {"Name": "always"}, "DeviceRequests": [{"DeviceIDs": ["nvidia.com/gpu=all"]}]}
+    node.write("/data/docker/containers/0123456789ab/hostconfig.json", json.dumps(settings))
+    assert "which Docker's container 0123456789ab needs" in node.report()["cdi_stale"].summary

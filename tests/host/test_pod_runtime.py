@@ -114,6 +114,32 @@ def test_k3s_wherever_its_data_lies(node, unit, flags, files):
     assert list(failures(node.report())) == [MISSING]
 
 
+@pytest.mark.parametrize(
+    ("unit", "config", "runc"),
+    [
+        ("k3s.service", "/data/k3s/agent/etc/containerd/config.toml", "/data/k3s/data/current/bin/runc"),
+        (
+            "snap.microk8s.daemon-containerd.service",
+            "/var/snap/microk8s/current/args/containerd.toml",
+            "/snap/microk8s/current/bin/runc",
+        ),
+    ],
+)
+def test_a_distributions_own_runc_and_its_use_of_cdi_count(node, unit, config, runc):
+    node.remove("/usr/bin/containerd", "/etc/containerd", "/dev/char")
+    node.stop("containerd.service")
+    node.start(unit)
+    if unit == "k3s.service":
+        node.write("/opt/bin/k3s")
+        node.write("/etc/rancher/k3s/config.yaml", "data-dir: /data/k3s\n")
+    node.write(config, case("containerd/k3s-v3-ok.toml"))
+    node.write("/usr/lib/systemd/libsystemd-shared-255.so")
+    node.write(runc, "dep\tgithub.com/cyphar/filepath-securejoin\tv0.4.1\th1:")
+    assert node.noise() == {}
+    node.write("/etc/cdi/nvidia.yaml", case("cdi/stale-driver.yaml"))
+    assert node.noise() == {"cdi_stale": "fail"}
+
+
 def test_a_damaged_k3s_config_is_never_quoted(node):
     node.write("/etc/rancher/k3s/config.yaml", "data-dir: [\ntoken: secret\n")
     assert node.facts().containerd.reason == "/etc/rancher/k3s/config.yaml is not valid YAML"
