@@ -11,7 +11,8 @@ from exporter.checks.verdict import Verdict, failed, passed, skipped, warned
 from exporter.host.facts import Containerd, ContainerdConfig, Facts, Handler, Unknown, known, maybe
 from exporter.host.system import OPERATOR
 
-_CONFIGURE = "nvidia-ctk runtime configure --runtime=containerd"
+# `nvidia-ctk runtime configure` is no advice: before containerd 2.0, its drop-in can drop runc and so kill CRI.
+_APPLY = "nvidia-gpu-remediator apply containerd_runtime_missing"
 _EXTEND_BASE = 'Begin the template with {{ template "base" . }}, and drop the tables that the base has.'
 # The file that a person edits, where containerd's own config is rendered.
 _SOURCES = {
@@ -320,10 +321,11 @@ def _handler_problem(facts: Facts, config: ContainerdConfig, handler: Handler) -
 def _add_handler(facts: Facts, containerd: Containerd) -> str:
     toolkit = maybe(facts.toolkit)
     fix = _restart(containerd)  # K3s and RKE2 look for the runtime when they start
-    if containerd.distribution in _SOURCES:
+    standalone = containerd.distribution == "containerd"
+    if containerd.distribution in _SOURCES or (standalone and known(facts.owners).toolkit):
         return f"Add the handler to {_source(containerd)}, then run: {fix}"
-    if containerd.distribution == "containerd":
-        fix = f"{_CONFIGURE} && {fix}"
+    if standalone:
+        fix = _APPLY
     return f"Install the container toolkit, then run: {fix}" if toolkit and not toolkit.runtime else fix
 
 
