@@ -8,6 +8,7 @@ from exporter.checks import containerd as containerd_checks
 from exporter.checks.verdict import counted
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.cri import CriStatus
+from exporter.host.facts.engines import Docker, nvidia_runtime
 from remediator.errors import StepError
 from remediator.execute import cri_pod
 from remediator.execute.machine import Machine
@@ -85,8 +86,8 @@ def _run_with_an_engine(machine: Machine, facts: Facts, image: str, seconds: flo
     engines = known(facts.engines)
     docker = known(engines.docker)
     if docker and docker.service.running is not False:
-        program, options = ["docker", f"--host=unix://{docker.socket}"], ["--gpus=all"]
-        way = "A Docker container with --gpus=all"
+        program, options = ["docker", f"--host=unix://{docker.socket}"], _docker_options(facts, docker)
+        way = f"A Docker container with {options[0]}"
     elif engines.podman:
         program, options = ["podman"], [f"--device={_CDI_DEVICE}", "--security-opt=label=disable"]
         way = f"A Podman container with --device={_CDI_DEVICE}"
@@ -101,6 +102,18 @@ def _run_with_an_engine(machine: Machine, facts: Facts, image: str, seconds: flo
     if outcome.code:
         raise StepError(f"{way} failed: {outcome.error or outcome.stderr.strip()[-1000:]}")
     return way, outcome.stdout
+
+
+def _docker_options(facts: Facts, docker: Docker) -> list[str]:
+    """Ask with --gpus, unless the hook behind it is absent or switched off and the daemon offers another way."""
+    daemon, toolkit = maybe(docker.daemon), maybe(facts.toolkit)
+    hook_refuses = toolkit is not None and maybe(toolkit.mode) in ("cdi", "csv")
+    if daemon and (hook_refuses or not docker.hook):
+        if runtime := nvidia_runtime(daemon.runtimes):
+            return [f"--runtime={runtime.name}", *(f"--env={name}={value}" for name, value in _ENVIRONMENT.items())]
+        if daemon.cdi:
+            return [f"--device={_CDI_DEVICE}"]
+    return ["--gpus=all"]
 
 
 def _judge(way: str, lines: list[str], expected_gpus: int) -> str:

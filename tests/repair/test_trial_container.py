@@ -7,7 +7,7 @@ from remediator.commands import verify
 from remediator.errors import StepError
 from remediator.execute import trial_container
 from remediator.execute.machine import RUN
-from tests.host import cri_server
+from tests.host import cri_server, docker_server, engines
 from tests.host.test_pod_runtime import SOCKET
 from tests.repair.simulated import Simulated
 
@@ -98,6 +98,22 @@ def test_a_docker_container_is_removed_at_the_deadline_and_a_stopped_docker_stay
     with pytest.raises(StepError, match="--gpus=all failed: docker did not answer"):
         trial_container.prove(machine, node.facts(), "busybox", 1)
     assert " rm --force nvidia-gpu-remediator-verify-" in machine.commands[-1]
+
+
+@pytest.mark.parametrize(
+    ("mode", "answer", "option"),
+    [
+        ("auto", docker_server.info("nvidia-container-runtime"), "--gpus=all"),
+        ("cdi", docker_server.info("nvidia-container-runtime"), "--runtime=nvidia"),
+        ("cdi", docker_server.info(CDISpecDirs=["/etc/cdi"]), "--device=nvidia.com/gpu=all"),
+    ],
+)
+def test_docker_is_asked_in_a_way_that_the_node_is_set_up_for(node, mode, answer, option):
+    engines.docker(node)
+    node.write(engines.HOOK)
+    node.write("/etc/nvidia-container-runtime/config.toml", f'[nvidia-container-runtime]\nmode = "{mode}"\n')
+    with docker_server.serving(node, lambda: answer), pytest.raises(StepError, match=f"with {option} failed"):
+        trial_container.prove(WithDocker(node), node.facts(), "busybox", 1)
 
 
 def test_nothing_is_started_for_a_copy_or_for_an_image_that_is_an_option(node, capsys):
