@@ -15,7 +15,7 @@ def load(text: str) -> Any:
     if not yaml.__with_libyaml__:
         return yaml.safe_load(text)
 
-    class Loader(Composer, yaml.CSafeLoader):  # type: ignore[misc]
+    class Loader(Composer, yaml.CSafeLoader):
         def __init__(self, stream: str) -> None:
             yaml.CSafeLoader.__init__(self, stream)
             Composer.__init__(self)
