@@ -3,13 +3,12 @@ API server, agent, systemd, apt and containerd. The GPUs and the driver's packag
 """
 
 import sys
-from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.alerting import TOOLS, alerting
-from tests.cluster.bed import NAMESPACE, REPAIRS, Bed, direct
+from tests.cluster.alerting import TOOLS, alerting, alertmanager
+from tests.cluster.bed import NAMESPACE, REPAIRS, Bed
 from tests.host.node import case
 from tests.lab.cluster import Cluster
 from tests.lab.host import Host
@@ -33,10 +32,15 @@ def chain(tmp_path_factory):
     directory = tmp_path_factory.mktemp("chain")
     for name in (*TOOLS, "etcd", "helm4", "kubectl", "kube-apiserver"):
         tool(name)  # while there is still a network
-    with Host(roots.bookworm(), systemd=True) as host, host.network(), Cluster(directory) as cluster:
+    with (
+        Host(roots.bookworm(), systemd=True) as host,
+        host.network(),
+        Cluster(directory) as cluster,
+        alertmanager(directory) as server,
+    ):
         rig, bed = Rig(host), Bed(cluster)
         bed.add_node(NODE)
-        controller = bed.controller()
+        controller = bed.controller(f"--alertmanager.url={server.url}", "--alertmanager.interval=1s")
         rig.provision(OLD)
         agent = f"agent --namespace={NAMESPACE} --node={NODE} --kubeconfig=/etc/agent.json --holder-timeout=1s"
         rig.put(
@@ -51,8 +55,8 @@ def chain(tmp_path_factory):
         )
         rig.shell("systemctl restart containerd; systemctl enable --now agent exporter")
         try:
-            webhook = controller.ready().url.split("/")[2]
-            with alerting(directory, NODE, "127.0.0.1:9835", webhook, bed.token) as monitoring:
+            controller.ready()
+            with alerting(directory, NODE, 9835, server) as monitoring:
                 assert monitoring.query("nvidia_host_check_failed == 1") == []
                 yield SimpleNamespace(rig=rig, host=host, bed=bed, monitoring=monitoring)
         finally:
@@ -83,13 +87,7 @@ def repaired(chain, name):
 
 
 def test_a_stale_cdi_spec_while_another_fault_is_silenced(chain):
-    now = datetime.now(UTC)
-    silence = {
-        "matchers": [{"name": "check", "value": "dev_char_links_missing", "isRegex": False}],
-        "createdBy": "a test",
-    }
-    silence |= {"startsAt": now.isoformat(), "endsAt": (now + timedelta(hours=1)).isoformat(), "comment": "not now"}
-    direct().post(f"{chain.monitoring.alertmanager}/api/v2/silences", json=silence).raise_for_status()
+    chain.monitoring.alertmanager.silence(check="dev_char_links_missing")
     chain.rig.shell(f"rm -r /dev/char; sed -i s/{OLD}/525.0.0/ /etc/cdi/nvidia.yaml")
 
     name = detected(chain, "cdi_stale")
