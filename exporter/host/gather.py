@@ -152,9 +152,10 @@ def summarise(log: kernel.LogState, marks: tuple[kernel.Mark, ...] = (), boot_id
 def _faults(root: Root, log: kernel.LogState) -> KernelLog:
     marks: tuple[kernel.Mark, ...] = ()
     unmarked = summarise(log)
-    if (unmarked.unresolved or unmarked.other) and root.exists(kernel.MARKS_PATH):
+    if unmarked.unresolved or unmarked.other:
         try:
-            marks = kernel.parse_marks(root.text(kernel.MARKS_PATH))
+            for path in filter(root.exists, (kernel.MARKS_PATH, kernel.POD_MARKS_PATH)):
+                marks += kernel.parse_marks(root.text(path), path)
         except ValueError as error:
             raise UnreadableError(str(error)) from None
     faults = summarise(log, marks, system.boot_id(root))

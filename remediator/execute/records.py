@@ -46,15 +46,15 @@ def log_position(root: Root, settings: Settings) -> int:
     return kernel.read_once(source).position if source.path or source.syslog else 0
 
 
-def mark(root: Root, slots: Iterable[str], position: int) -> None:
+def mark(root: Root, slots: Iterable[str], position: int, path: str = kernel.MARKS_PATH) -> None:
     """Record that the Xids of these GPUs are dealt with, up to this position in the kernel log."""
     boot_id = system.boot_id(root)
     try:
-        marks = {old.pci: old for old in kernel.parse_marks(root.text(kernel.MARKS_PATH)) if old.boot_id == boot_id}
+        marks = {old.pci: old for old in kernel.parse_marks(root.text(path)) if old.boot_id == boot_id}
     except ValueError:  # absent or damaged
         marks = {}
     marks |= {slot: kernel.Mark(boot_id, slot, position) for slot in slots}
-    files.write(root, kernel.MARKS_PATH, kernel.serialise_marks(marks.values()))
+    files.write(root, path, kernel.serialise_marks(marks.values()))
 
 
 def _history(root: Root) -> History:

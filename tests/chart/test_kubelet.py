@@ -11,7 +11,9 @@ from tests.chart.helm import CHART, GPU, HOST
 from tests.lab import images
 from tests.lab.cache import PROJECT
 from tests.lab.node import WITH_NVIDIA_HANDLER, WITHOUT_NVIDIA_HANDLER
-from tests.lab.process import wait_for
+from tests.lab.process import run, wait_for
+from tests.lab.tools import tool
+from tests.monitoring.rules import by_name, rendered
 
 pytestmark = pytest.mark.lab
 
@@ -97,6 +99,28 @@ def test_the_host_pod_counts_an_xid_from_the_nodes_log(release):
         return [labels["xid"] for labels, count in errors if count]
 
     assert wait_for("the Xid", counted) == ["31"]
+
+
+def test_an_alerts_commands_can_be_pasted_and_ack_ends_it_after_a_reset_by_hand(release):
+    rules = by_name(rendered())["NvidiaHostGpuNeedsReset"]["annotations"]["description"]
+    node = release.ready(HOST)["spec"]["nodeName"]
+    doctor, ack = re.findall(
+        "`(.+?)`", rules.replace("{{ $labels.node }}", node).replace("-n default", "-n monitoring")
+    )
+
+    def paste(command):
+        path = f"{tool('kubectl').parent}:/usr/bin:/bin"
+        cluster = release.node.cluster
+        with cluster._network():
+            return run("sh", "-c", command, env={"PATH": path, "KUBECONFIG": str(cluster.kubeconfig)}, check=False)
+
+    record = "4,9001,2000000,-;NVRM: Xid (PCI:0000:3b:00): 119, pid=7, name=train, Timeout waiting for RPC\n"
+    release.node.host.run("tee", "--append", "/dev/kmsg", input=record)
+    wait_for("the check to fail", lambda: release.checks().get("gpu_needs_reset"))
+    assert "Xid 119" in paste(doctor).stdout
+    done = paste(ack)
+    assert "Marked as dealt with: Xid 119" in done.stdout, done
+    wait_for("the check to pass", lambda: release.checks().get("gpu_needs_reset") == 0)
 
 
 def test_each_pod_has_only_the_rights_it_needs(release):

@@ -7,13 +7,14 @@ from exporter.host.kernel.actions import Policy, PolicyError, load_policy
 from exporter.host.kernel.events import FAILED_ATTEMPTS, OFF_THE_BUS
 from exporter.host.kernel.follower import Follower, read_once, replay
 from exporter.host.kernel.ledger import LogState, Tally
-from exporter.host.kernel.marks import MARKS_PATH, Mark, parse_marks, serialise_marks
+from exporter.host.kernel.marks import MARKS_PATH, POD_MARKS_PATH, Mark, parse_marks, serialise_marks
 from exporter.host.kernel.sources import Source, is_this_boot
 
 __all__ = [
     "FAILED_ATTEMPTS",
     "MARKS_PATH",
     "OFF_THE_BUS",
+    "POD_MARKS_PATH",
     "Follower",
     "LogState",
     "Mark",

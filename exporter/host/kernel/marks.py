@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 MARKS_PATH = "/var/lib/nvidia-gpu-remediator/xid-marks.json"
+# The host pod's `ack` writes here, because only the top of its mount of the node is read-only. A mark is for one boot.
+POD_MARKS_PATH = "/run/nvidia-gpu-remediator/xid-marks.json"
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,16 @@ def gpu_address(pci: str) -> str:
     return f"{int(match[1], 16):04x}:{match[2]}"
 
 
-def parse_marks(text: str) -> tuple[Mark, ...]:
+def parse_marks(text: str, path: str = MARKS_PATH) -> tuple[Mark, ...]:
     try:
         document = json.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{MARKS_PATH} is not JSON: {error}") from None
+        raise ValueError(f"{path} is not JSON: {error}") from None
     if not isinstance(document, dict) or document.get("version") != _VERSION:
-        raise ValueError(f"{MARKS_PATH} is not of version {_VERSION}; upgrade the exporter to match the remediator")
+        raise ValueError(f"{path} is not of version {_VERSION}; upgrade the exporter to match the remediator")
     if not isinstance(document.get("marks"), list):
-        raise ValueError(f"{MARKS_PATH} has no list of marks")
-    return tuple(_mark(entry) for entry in document["marks"])
+        raise ValueError(f"{path} has no list of marks")
+    return tuple(_mark(entry, path) for entry in document["marks"])
 
 
 def serialise_marks(marks: Iterable[Mark]) -> str:
@@ -53,8 +55,8 @@ _VERSION = 1
 _ADDRESS = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?")
 
 
-def _mark(entry: object) -> Mark:
+def _mark(entry: object, path: str) -> Mark:
     match entry:
         case {"boot_id": str(boot_id), "pci": str(pci), "position": int(position)} if _ADDRESS.fullmatch(pci.lower()):
             return Mark(boot_id, gpu_address(pci), position)
-    raise ValueError(f"{MARKS_PATH} has a mark that lacks a boot_id, a PCI address or a whole-number position")
+    raise ValueError(f"{path} has a mark that lacks a boot_id, a PCI address or a whole-number position")
