@@ -7,7 +7,7 @@ from py_compile import PycInvalidationMode
 import pytest
 
 from tests.lab.cache import PROJECT
-from tests.vm import disk
+from tests.vm import disk, node
 from tests.vm.guest import running
 
 
@@ -30,4 +30,5 @@ def guest(checkout, tmp_path):
     """A healthy node with one GPU and this checkout's commands. Each test gets its own."""
     with running(tmp_path / "qemu.log") as guest:
         guest.run("tar", "--extract", "--gzip", f"--one-top-level={disk.CHECKOUT}", input=checkout)
+        node.install_nvidia_modprobe(guest)
         yield guest

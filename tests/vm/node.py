@@ -10,6 +10,17 @@ KERNEL_WITHOUT_DRIVER = "6.99.0-1-cloud-amd64"
 # /proc/uptime for one command.
 A_DAY_AFTER_BOOT = ("unshare", "--time", "--boottime=86400", "--fork")
 
+_NVIDIA_MODPROBE = b"""\
+#!/bin/sh
+modprobe nvidia-uvm && rm -f /dev/nvidia-uvm &&
+    mknod --mode=666 /dev/nvidia-uvm c "$(sed -n 's/ nvidia-uvm$//p' /proc/devices)" 0
+"""
+
+
+def install_nvidia_modprobe(guest):
+    """Add a stand-in for the driver's setuid helper. Without it, doctor finds that nothing creates /dev/nvidia-uvm."""
+    guest.run("install", "--mode=4755", "/dev/stdin", "/usr/bin/nvidia-modprobe", input=_NVIDIA_MODPROBE)
+
 
 def log_xid(guest, code):
     guest.write("/sys/module/nvidia/parameters/xid", str(code))
