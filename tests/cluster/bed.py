@@ -89,14 +89,14 @@ class Link:
 class Process:
     """One of ours. It is not started through the lab, so the guard watches it."""
 
-    def __init__(self, argv, log):
-        self._argv, self.log = [sys.executable, "-m", *map(str, argv)], log
+    def __init__(self, argv, log, source=PROJECT):
+        self._argv, self.log, self._source = [sys.executable, "-m", *map(str, argv)], log, source
         self.start()
 
     def start(self):
         environment = os.environ | {"HTTPS_PROXY": f"http://127.0.0.1:{free_port()}", "NO_PROXY": ""}  # to be ignored
         with self.log.open("ab") as log:
-            self.child = subprocess.Popen(self._argv, stdout=log, stderr=log, cwd=PROJECT, env=environment)
+            self.child = subprocess.Popen(self._argv, stdout=log, stderr=log, cwd=self._source, env=environment)
 
     def kill(self):
         self.child.kill()
@@ -133,8 +133,9 @@ class Controller:
 
 
 class Bed:
-    def __init__(self, cluster, values=None):
-        self.cluster, self.directory = cluster, cluster.directory
+    def __init__(self, cluster, values=None, source=PROJECT):
+        """`source` is the checkout whose chart is installed, and whose code the processes run."""
+        self.cluster, self.directory, self.source = cluster, cluster.directory, source
         self.processes, self._serial = [], itertools.count()
         config = json.loads(cluster.kubeconfig.read_text())
         self.server = config["clusters"][0]["cluster"]["server"]
@@ -145,7 +146,7 @@ class Bed:
 
         cluster.namespace(NAMESPACE)
         values = values or nested({"remediator.enabled": True, "nodeSelector": {"no": "node"}})
-        cluster.helm("install", GPU, CHART, "--namespace", NAMESPACE, values=values)
+        cluster.helm("install", GPU, source / CHART.relative_to(PROJECT), "--namespace", NAMESPACE, values=values)
         self.token = base64.b64decode(
             self.get(f"/api/v1/namespaces/{NAMESPACE}/secrets/{CONTROLLER}")["data"]["token"]
         ).decode()
@@ -231,7 +232,7 @@ class Bed:
         return path
 
     def start(self, *argv):
-        self.processes.append(Process(argv, self.directory / f"process-{next(self._serial)}.log"))
+        self.processes.append(Process(argv, self.directory / f"process-{next(self._serial)}.log", self.source))
         return self.processes[-1]
 
     def controller(self, *flags, link=None, **policy):

@@ -45,12 +45,16 @@ def control_plane(tmp_path_factory):
 @pytest.fixture(scope="session")
 def operator_cluster(control_plane):
     """`control_plane`, with the Prometheus Operator's resource definitions."""
+    add_operators_crds(control_plane)
+    return control_plane
+
+
+def add_operators_crds(cluster):
     directory = os.environ.get("PROMETHEUS_CRDS")
     if not directory or not Path(directory).is_dir():
         unavailable("set PROMETHEUS_CRDS to a directory with the Prometheus Operator's CRDs")
-    control_plane.kubectl("create", "--filename", directory)
-    control_plane.kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
-    return control_plane
+    cluster.kubectl("create", "--filename", directory)
+    cluster.kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
 
 
 @pytest.fixture(scope="session")
