@@ -345,6 +345,105 @@ groups:
       runbook: docs/runbook.md#gpu_needs_replacement
       summary: '{{ or $labels.node $labels.instance }}: A GPU could not remap a memory row, or its repairs have used up
         their attempts'
+  - alert: NvidiaHostRdmaPortDown
+    expr: nvidia_host_check_failed{check="rdma_port_down"} == 1
+    for: 4m
+    labels:
+      check: rdma_port_down
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
+        cable, the transceivers and the switch port.'
+      runbook: docs/runbook.md#rdma_port_down
+      summary: '{{ or $labels.node $labels.instance }}: An InfiniBand or RoCE port that should be active is not'
+  - alert: NvidiaHostRdmaNicMissing
+    expr: nvidia_host_check_failed{check="rdma_nic_missing"} == 1
+    for: 5m
+    labels:
+      check: rdma_nic_missing
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to power the
+        node off and on, and then reseat or replace the NIC.'
+      runbook: docs/runbook.md#rdma_nic_missing
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA adapter has left the PCI bus, or has no driver'
+  - alert: NvidiaHostRdmaNicFailed
+    expr: nvidia_host_check_failed{check="rdma_nic_failed"} == 1
+    for: 5m
+    labels:
+      check: rdma_nic_failed
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to power the
+        node off and on.'
+      runbook: docs/runbook.md#rdma_nic_failed
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA adapter''s firmware has failed, and has not recovered'
+  - alert: NvidiaHostRoceGidMissing
+    expr: nvidia_host_check_failed{check="roce_gid_missing"} == 1
+    for: 10m
+    labels:
+      check: roce_gid_missing
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to give the interface
+        its address again.'
+      runbook: docs/runbook.md#roce_gid_missing
+      summary: '{{ or $labels.node $labels.instance }}: A RoCE port lacks the GID that its traffic needs'
+  - alert: NvidiaHostPcieFatalErrors
+    expr: nvidia_host_check_failed{check="pcie_fatal_errors"} == 1
+    for: 2m
+    labels:
+      check: pcie_fatal_errors
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
+        card and its riser.'
+      runbook: docs/runbook.md#pcie_fatal_errors
+      summary: '{{ or $labels.node $labels.instance }}: A GPU, a NIC or a bridge above one has had a fatal PCIe error'
+  - alert: NvidiaHostMemoryErrors
+    expr: nvidia_host_check_failed{check="memory_errors"} == 1
+    for: 1m
+    labels:
+      check: memory_errors
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to replace the
+        DIMM.'
+      runbook: docs/runbook.md#memory_errors
+      summary: '{{ or $labels.node $labels.instance }}: The host''s memory has had an uncorrected error'
+  - alert: NvidiaHostMachineCheck
+    expr: nvidia_host_check_failed{check="machine_check"} == 1
+    for: 1m
+    labels:
+      check: machine_check
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to find the part
+        in the BMC''s event log.'
+      runbook: docs/runbook.md#machine_check
+      summary: '{{ or $labels.node $labels.instance }}: A CPU has raised a machine check for an uncorrected error'
+  - alert: NvidiaHostNvmeDead
+    expr: nvidia_host_check_failed{check="nvme_dead"} == 1
+    for: 2m
+    labels:
+      check: nvme_dead
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to power the
+        node off and on, or replace the drive.'
+      runbook: docs/runbook.md#nvme_dead
+      summary: '{{ or $labels.node $labels.instance }}: The kernel has given up on an NVMe drive'
+  - alert: NvidiaHostFilesystemReadOnly
+    expr: nvidia_host_check_failed{check="filesystem_read_only"} == 1
+    for: 2m
+    labels:
+      check: filesystem_read_only
+      severity: critical
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
+        disk, and repair the file system.'
+      runbook: docs/runbook.md#filesystem_read_only
+      summary: '{{ or $labels.node $labels.instance }}: A local file system has stopped taking writes after an error'
   - alert: NvidiaGpuExporterCollectionFailing
     expr: nvidia_smi_last_collect_success == 0
     for: 10m
@@ -538,9 +637,18 @@ groups:
         {{- else if match " NvidiaHostDockerDown " $active }}Docker is enabled, but is not running. Start it, unless it was stopped on purpose.
         {{- else if match " NvidiaHostCdiStale " $active }}The CDI spec no longer matches the node, cannot be parsed, conflicts with another, or is needed and missing. Regenerate it, through its owner if it has one.
         {{- else if match " NvidiaHostDeviceNodesMissing " $active }}nvidia-uvm or CUDA's device nodes are missing, and their first use cannot create them. Create them, and add a udev rule that does so at each boot.
+        {{- else if match " NvidiaHostFilesystemReadOnly " $active }}A local file system has stopped taking writes after an error. The command below says what to do.
+        {{- else if match " NvidiaHostMachineCheck " $active }}A CPU has raised a machine check for an uncorrected error. The command below says what to do.
+        {{- else if match " NvidiaHostMemoryErrors " $active }}The host's memory has had an uncorrected error. The command below says what to do.
         {{- else if match " NvidiaHostMigWithoutInstances " $active }}A GPU is in MIG mode and has no instances, so nothing can run on it. Apply nvidia-mig-manager's layout, if the node has one.
+        {{- else if match " NvidiaHostNvmeDead " $active }}The kernel has given up on an NVMe drive. The command below says what to do.
         {{- else if match " NvidiaHostOciHookBroken " $active }}NVIDIA's OCI hook for Podman or CRI-O is invalid, names a program that is gone, or conflicts with CDI. Remove it where containers can do without it, and correct it otherwise.
+        {{- else if match " NvidiaHostPcieFatalErrors " $active }}A GPU, a NIC or a bridge above one has had a fatal PCIe error. The command below says what to do.
         {{- else if match " NvidiaHostPodmanCdiUnusable " $active }}Podman has no CDI spec that it can read. Generate a spec that this Podman reads, where it looks for one.
+        {{- else if match " NvidiaHostRdmaNicFailed " $active }}An RDMA adapter's firmware has failed, and has not recovered. The command below says what to do.
+        {{- else if match " NvidiaHostRdmaNicMissing " $active }}An RDMA adapter has left the PCI bus, or has no driver. The command below says what to do.
+        {{- else if match " NvidiaHostRdmaPortDown " $active }}An InfiniBand or RoCE port that should be active is not. The command below says what to do.
+        {{- else if match " NvidiaHostRoceGidMissing " $active }}A RoCE port lacks the GID that its traffic needs. The command below says what to do.
         {{- else if match " NvidiaHostToolkitConfigBroken " $active }}The container toolkit's config.toml cannot be loaded, or has a setting that keeps containers from their GPUs. Correct the setting, where its right value is certain.
         {{- else if match " NvidiaHostVgpuUnlicensed " $active }}A vGPU has no licence, or its licence daemon does not run. Enable and start nvidia-gridd. The licence itself is a person's job.
         {{- else if match " NvidiaSwitchFatalError " $active }}An NVSwitch logged a fatal error. Drain the node and reboot it.
@@ -752,6 +860,129 @@ groups:
       runbook: docs/runbook.md#crio_restart_pending
       summary: '{{ or $labels.node $labels.instance }}: The running CRI-O has not taken up a change to the NVIDIA runtime''s
         config'
+  - alert: NvidiaHostRdmaPortSlow
+    expr: nvidia_host_check_failed{check="rdma_port_slow"} == 1
+    for: 10m
+    labels:
+      check: rdma_port_slow
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
+        cable, the transceivers and the switch port.'
+      runbook: docs/runbook.md#rdma_port_slow
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA port runs slower than its peers, or than it did before'
+  - alert: NvidiaHostRdmaPortFlapping
+    expr: nvidia_host_check_failed{check="rdma_port_flapping"} == 1
+    for: 5m
+    labels:
+      check: rdma_port_flapping
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
+        cable, the transceivers and the switch port.'
+      runbook: docs/runbook.md#rdma_port_flapping
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA port keeps losing its link'
+  - alert: NvidiaHostRdmaLinkErrors
+    expr: nvidia_host_check_failed{check="rdma_link_errors"} == 1
+    for: 5m
+    labels:
+      check: rdma_link_errors
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
+        cable, the transceivers and the switch port.'
+      runbook: docs/runbook.md#rdma_link_errors
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA port''s error counters rise fast'
+  - alert: NvidiaHostPcieLinkDegraded
+    expr: nvidia_host_check_failed{check="pcie_link_degraded"} == 1
+    for: 10m
+    labels:
+      check: pcie_link_degraded
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
+        card and its riser.'
+      runbook: docs/runbook.md#pcie_link_degraded
+      summary: '{{ or $labels.node $labels.instance }}: A PCIe link to a GPU or a NIC has trained narrower or slower than
+        it should'
+  - alert: NvidiaHostPcieCorrectedErrors
+    expr: nvidia_host_check_failed{check="pcie_corrected_errors"} == 1
+    for: 15m
+    labels:
+      check: pcie_corrected_errors
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
+        card and its riser.'
+      runbook: docs/runbook.md#pcie_corrected_errors
+      summary: '{{ or $labels.node $labels.instance }}: A PCIe link to a GPU or a NIC corrects many errors'
+  - alert: NvidiaHostPeermemNotLoaded
+    expr: nvidia_host_check_failed{check="peermem_not_loaded"} == 1
+    for: 15m
+    labels:
+      check: peermem_not_loaded
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to load it, or
+        change to the open kernel modules.'
+      runbook: docs/runbook.md#peermem_not_loaded
+      summary: '{{ or $labels.node $labels.instance }}: GPUDirect RDMA needs nvidia-peermem on this node, and it is not
+        loaded'
+  - alert: NvidiaHostPcieAcsEnabled
+    expr: nvidia_host_check_failed{check="pcie_acs_enabled"} == 1
+    for: 15m
+    labels:
+      check: pcie_acs_enabled
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to decide, since
+        ACS also isolates devices.'
+      runbook: docs/runbook.md#pcie_acs_enabled
+      summary: '{{ or $labels.node $labels.instance }}: ACS on a PCIe switch sends GPUDirect traffic through the CPU'
+  - alert: NvidiaHostKernelLockup
+    expr: nvidia_host_check_failed{check="kernel_lockup"} == 1
+    for: 1m
+    labels:
+      check: kernel_lockup
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to read the stack
+        trace in the kernel''s log.'
+      runbook: docs/runbook.md#kernel_lockup
+      summary: '{{ or $labels.node $labels.instance }}: A CPU has locked up in the kernel within the past hour'
+  - alert: NvidiaHostKernelOops
+    expr: nvidia_host_check_failed{check="kernel_oops"} == 1
+    for: 1m
+    labels:
+      check: kernel_oops
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to save the kernel''s
+        log, and reboot the node.'
+      runbook: docs/runbook.md#kernel_oops
+      summary: '{{ or $labels.node $labels.instance }}: The kernel has had an oops since the boot'
+  - alert: NvidiaHostFanFailed
+    expr: nvidia_host_check_failed{check="fan_failed"} == 1
+    for: 5m
+    labels:
+      check: fan_failed
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to replace the
+        fan.'
+      runbook: docs/runbook.md#fan_failed
+      summary: '{{ or $labels.node $labels.instance }}: The BMC reports a failed fan'
+  - alert: NvidiaHostPowerSupplyFailed
+    expr: nvidia_host_check_failed{check="power_supply_failed"} == 1
+    for: 5m
+    labels:
+      check: power_supply_failed
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check its
+        cord and feed, or replace it.'
+      runbook: docs/runbook.md#power_supply_failed
+      summary: '{{ or $labels.node $labels.instance }}: The BMC reports a power supply that has failed or lost its input'
 - name: nvidia-gpu-exporter
   rules:
   - alert: NvidiaGpuExporterCollectionSlow

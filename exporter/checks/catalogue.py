@@ -12,6 +12,7 @@ from exporter.checks.rows.driver import *
 from exporter.checks.rows.engines import *
 from exporter.checks.rows.fabric import *
 from exporter.checks.rows.gpus import *
+from exporter.checks.rows.health import *
 from exporter.checks.rows.owners import *
 from exporter.checks.rows.toolkit import *
 
@@ -20,6 +21,10 @@ SUBJECTS = {  # `doctor` gives each one line
     "Containers": (*rows.toolkit.ROWS, *rows.containerd.ROWS, *rows.engines.ROWS),
     "Kubernetes": rows.owners.ROWS,
     "GPU health": (*rows.fabric.ROWS, *rows.gpus.ROWS),
+    "Network": rows.health.NETWORK_ROWS,
+    "PCIe": rows.health.PCIE_ROWS,
+    "Host": rows.health.HOST_ROWS,
+    "Fans and power": rows.health.BMC_ROWS,
 }
 CHECKS = tuple(check for checks in SUBJECTS.values() for check in checks)
 BY_NAME = {check.name: check for check in CHECKS}

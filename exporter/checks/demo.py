@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from exporter.checks import demo_health
 from exporter.checks.report import Report, evaluate
 from exporter.host import facts as f
 from exporter.host import hardware, kernel
@@ -62,6 +63,7 @@ _HEALTHY = _installed(
         cdi=f.Cdi((_SPEC,)),
         missing_dev_links=(),
         containerd=_CONTAINERD,
+        health=demo_health.healthy(ADDRESSES),
     ),
     DRIVER,
 )
@@ -87,6 +89,7 @@ _DRIFT: dict[str, Callable[[f.Facts], f.Facts]] = {
     "fabric_manager_mismatch": lambda facts: _change(facts, "fabric", version="580.95.05"),
     "fabric_manager_down": lambda facts: _change(facts, "fabric", service=replace(_FABRIC.service, running=False)),
     "gpu_missing": lambda facts: _change(facts, "pci", gpus=(*_GPUS[:-1], replace(_GPUS[-1], driver=""))),
+    **demo_health.FAULTS,
 }
 FAULTS = (*_DRIFT, *_XIDS)
 

@@ -19,6 +19,14 @@ DISRUPTIONS: tuple[Disruption, ...] = ("none", "runtime_restart", "drain", "rebo
 
 
 @dataclass(frozen=True)
+class Device:
+    """This is a NIC, a PCIe link, a DIMM, a disk or a sensor that is at fault."""
+
+    name: str
+    gpus: tuple[str, ...] = ()  # those that it serves
+
+
+@dataclass(frozen=True)
 class Verdict:
     status: Status
     summary: str
@@ -28,6 +36,7 @@ class Verdict:
     warning: bool = False  # a pass with something that a person should know
     name: str = ""  # the check's; filled in by the catalogue
     impact: Impact | None = None  # of a failure; the catalogue fills in the row's, unless the check has set its own
+    devices: tuple[Device, ...] = ()
 
 
 @dataclass(frozen=True)

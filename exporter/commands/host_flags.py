@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -30,6 +31,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option(group, "--expect.toolkit", "the right container toolkit, such as 1.18", type=_version, metavar="VERSION")
     option(group, "--expect.gpus", "how many GPUs this node should have", type=_count, metavar="N")
     option(group, "--expect.runtime-class", "the runtime handler that GPU pods ask for", type=_handler, metavar="NAME")
+    option(group, "--expect.rdma-ports", "how many RDMA ports should be active", type=_amount, metavar="N")
+    option(group, "--expect.rdma-rate", "the rate in Gb/s that those ports should reach", type=_amount, metavar="N")
+    option(group, "--expect.pcie-width", "how many PCIe lanes each GPU should have", type=_lanes, metavar="N")
+    switch(group, "--expect.gpudirect", "fail, rather than warn, on what keeps GPUDirect RDMA from working")
+    option(
+        group,
+        "--host.ignore-device",
+        "a NIC, PCI address, disk or sensor whose faults to ignore, or several with commas; may be repeated",
+        type=_device_names,
+        action="extend",
+        metavar="NAME",
+    )
+    switch(group, "--host.bmc", "ask the BMC for its fans and power supplies")
+    option(group, "--host.ipmitool-command", "what runs ipmitool", type=_command, default="ipmitool", metavar="COMMAND")
 
 
 def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
@@ -41,11 +56,17 @@ def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
             args.expect_gpus,
             disabled_checks=tuple(args.host_disable_check or ()),
             runtime_class=args.expect_runtime_class or "",
+            rdma_ports=args.expect_rdma_ports or 0,
+            rdma_rate=args.expect_rdma_rate or 0,
+            pcie_width=args.expect_pcie_width or 0,
+            gpudirect=args.expect_gpudirect,
+            ignored_devices=tuple(args.host_ignore_device or ()),
         ),
         kmsg=args.host_kmsg,
         drill=args.host_kmsg_drill,
         policy=args.host_xid_actions or kernel.Policy(),
         ask_driver=ask_driver,
+        ipmitool=args.host_ipmitool_command if args.host_bmc else (),
     )
 
 
@@ -106,3 +127,32 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,4}", text.strip()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of GPUs; expected 0 to 9999")
     return int(text)
+
+
+def _amount(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,4}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 9999")
+    return int(text)
+
+
+def _lanes(text: str) -> int:
+    lanes = text.strip().lower().removeprefix("x")
+    if lanes not in ("0", "1", "2", "4", "8", "16"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the width of a PCIe link; expected 1, 2, 4, 8 or 16")
+    return int(lanes)
+
+
+def _device_names(text: str) -> list[str]:
+    """A PCI address may also be spelt as lspci or the metrics do."""
+    names = []
+    for name in filter(None, map(str.strip, text.lower().split(","))):
+        address = re.fullmatch(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", name)
+        names.append(f"{int(address[1] or '0', 16):04x}:{address[2]}" if address else name)
+    return names
+
+
+@checked
+def _command(text: str) -> tuple[str, ...]:
+    if words := shlex.split(text):
+        return tuple(words)
+    raise ValueError("expected a command, but it is empty")

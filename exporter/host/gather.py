@@ -14,6 +14,7 @@ from exporter.host import (
     engines,
     fabric,
     gpu_states,
+    health,
     history,
     kernel,
     libraries,
@@ -56,13 +57,14 @@ class Settings:
     policy: kernel.Policy = field(default_factory=kernel.Policy)
     ask_driver: bool = False  # run nvidia-smi, if this process runs in the root or can enter it
     enter_host: tuple[str, ...] = ()  # the words before a command that make it run in the root: nsenter and its flags
+    ipmitool: tuple[str, ...] = ()  # the command that reaches the BMC; without one, the BMC is not asked
 
 
 def look(settings: Settings) -> Facts:
     """Everything, once. For a process that keeps looking, `gather` reuses what has not changed."""
     root = Root(settings.root)
     source = log_source(root, settings)
-    return gather(root, settings, kernel.read_once(source) if source.path or source.syslog else None)
+    return gather(root, settings, kernel.read_once(source) if source.path or source.syslog else None, wait=True)
 
 
 def log_source(root: Root, settings: Settings) -> kernel.Source:
@@ -76,7 +78,8 @@ def log_source(root: Root, settings: Settings) -> kernel.Source:
     return kernel.Source(device, ours, settings.drill, settings.policy, follow_links=False)
 
 
-def gather(root: Root, settings: Settings, log: kernel.LogState | None) -> Facts:
+def gather(root: Root, settings: Settings, log: kernel.LogState | None, *, wait: bool = False) -> Facts:
+    """With `wait`, wait for the BMC, which a process that keeps looking asks in the background."""
     root.refresh()
     busy = packages.is_busy(root)
     release = attempt(lambda: system.read(root))
@@ -122,6 +125,7 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None) -> Facts
     return replace(
         facts,
         boot=attempt(lambda: boot_state.read(root, facts, ask=settings.ask_driver)),
+        health=attempt(lambda: health.read(root, facts, log, settings.ipmitool, wait=wait)),
         engines=attempt(lambda: engines.read(root, facts, ask=settings.ask_driver)),
     )
 

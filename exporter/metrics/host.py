@@ -5,7 +5,7 @@ from exporter.gpu.readings import bus_id
 from exporter.host import vendors
 from exporter.host.facts import Pci, maybe
 from exporter.host.kernel import LogState
-from exporter.metrics import kernel
+from exporter.metrics import health, kernel
 from exporter.metrics.text import Family
 
 
@@ -38,6 +38,7 @@ def families(report: Report) -> list[Family]:
         Family(
             "nvidia_host_gpu_info", "A compute GPU of any vendor, and its driver.", [(labels, 1) for labels in gpus]
         ),
+        *health.families(report),
     ]
 
 

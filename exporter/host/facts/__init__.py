@@ -13,6 +13,7 @@ from exporter.host.facts.boot import Boot
 from exporter.host.facts.containerd import Containerd, ContainerdConfig, Handler, RuntimeState, Template
 from exporter.host.facts.driver import DkmsModule, Flavour, Kernel, Libraries, Library, LoadedModule, ModuleFile
 from exporter.host.facts.engines import Engines
+from exporter.host.facts.health import Health
 from exporter.host.facts.owners import DevicePlugin, Operator, Owners
 from exporter.host.facts.system import Package, Packages, Service, System
 from exporter.host.facts.toolkit import Cdi, CdiSpec, DeviceNumber, Toolkit
@@ -68,6 +69,11 @@ class Expected:
     gpus: int | None = None
     disabled_checks: tuple[str, ...] = ()
     runtime_class: str = ""
+    rdma_ports: int = 0  # like the next two, 0 expects nothing
+    rdma_rate: int = 0  # in Gb/s
+    pcie_width: int = 0
+    gpudirect: bool = False
+    ignored_devices: tuple[str, ...] = ()  # in lower case
 
 
 @dataclass(frozen=True)
@@ -200,3 +206,4 @@ class Facts:
     engines: Engines | Unknown = Engines()
     operator: Operator | Unknown | None = None
     device_plugin: DevicePlugin | Unknown | None = None  # None: the node has no kubelet
+    health: Health | Unknown = Health()

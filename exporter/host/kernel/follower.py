@@ -121,6 +121,7 @@ def _sum_up(ledger: Ledger, status: LogState) -> LogState:
         records_lost=status.records_lost + ledger.records_lost,
         uuids=dict(ledger.uuids),
         tallies=ledger.tallies(),
+        hardware=ledger.hardware.lines(),
     )
 
 

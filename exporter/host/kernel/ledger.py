@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from exporter.host.kernel import actions, events
 from exporter.host.kernel.actions import Policy
 from exporter.host.kernel.events import Event
+from exporter.host.kernel.hardware import HardwareLog, Lines
 from exporter.host.kernel.marks import Mark, gpu_address
 from exporter.host.kernel.records import Record
 
@@ -59,6 +60,7 @@ class LogState:
     records_lost: int = 0
     uuids: Mapping[str, str] = field(default_factory=dict)
     tallies: tuple[Tally, ...] = ()
+    hardware: tuple[Lines, ...] = ()
 
     def seen(self, kind: str, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:
         """The tallies of a kind that no mark of this boot covers. Any mark covers an event that names no GPU."""
@@ -105,6 +107,7 @@ class Ledger:
     def __init__(self, policy: Policy, drill: bool) -> None:
         self.position = 0
         self.records_lost = 0
+        self.hardware = HardwareLog()
         self._policy = policy
         self._drill = drill
         self._sequence: int | None = None
@@ -136,10 +139,12 @@ class Ledger:
             return None
         event = self._parser.feed(text, position)
         if event is None:
+            self.hardware.feed(text, position)
             return None
         if event.kind == "boot":  # a saved log can span several
             self.position = stamp or 0
             self._parser = events.Parser()
+            self.hardware = HardwareLog()
             self._entries.clear()
             self._withdrawals.clear()
             self._room_used.clear()

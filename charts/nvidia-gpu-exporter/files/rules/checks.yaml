@@ -558,3 +558,269 @@ rules:
   action: A GPU could not remap a memory row, or its repairs have used up their attempts. Quarantine the node, with the
     GPU's serial and the evidence.
   runbook: runbook.md#gpu_needs_replacement
+- alert: NvidiaHostRdmaPortDown
+  values: host.rules.checks.rdma_port_down
+  defaults:
+    for: 4m
+    severity: critical
+  expr: nvidia_host_check_failed{check="rdma_port_down"} == 1
+  labels:
+    check: rdma_port_down
+  summary: '${node}: An InfiniBand or RoCE port that should be active is not'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
+    port.'
+  priority: 60
+  action: An InfiniBand or RoCE port that should be active is not. The command below says what to do.
+  runbook: runbook.md#rdma_port_down
+- alert: NvidiaHostRdmaPortSlow
+  values: host.rules.checks.rdma_port_slow
+  defaults:
+    for: 10m
+    severity: warning
+  expr: nvidia_host_check_failed{check="rdma_port_slow"} == 1
+  labels:
+    check: rdma_port_slow
+  summary: '${node}: An RDMA port runs slower than its peers, or than it did before'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
+    port.'
+  priority: 60
+  action: An RDMA port runs slower than its peers, or than it did before. The command below says what to do.
+  runbook: runbook.md#rdma_port_slow
+- alert: NvidiaHostRdmaPortFlapping
+  values: host.rules.checks.rdma_port_flapping
+  defaults:
+    for: 5m
+    severity: warning
+  expr: nvidia_host_check_failed{check="rdma_port_flapping"} == 1
+  labels:
+    check: rdma_port_flapping
+  summary: '${node}: An RDMA port keeps losing its link'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
+    port.'
+  priority: 60
+  action: An RDMA port keeps losing its link. The command below says what to do.
+  runbook: runbook.md#rdma_port_flapping
+- alert: NvidiaHostRdmaLinkErrors
+  values: host.rules.checks.rdma_link_errors
+  defaults:
+    for: 5m
+    severity: warning
+  expr: nvidia_host_check_failed{check="rdma_link_errors"} == 1
+  labels:
+    check: rdma_link_errors
+  summary: '${node}: An RDMA port''s error counters rise fast'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
+    port.'
+  priority: 60
+  action: An RDMA port's error counters rise fast. The command below says what to do.
+  runbook: runbook.md#rdma_link_errors
+- alert: NvidiaHostRdmaNicMissing
+  values: host.rules.checks.rdma_nic_missing
+  defaults:
+    for: 5m
+    severity: critical
+  expr: nvidia_host_check_failed{check="rdma_nic_missing"} == 1
+  labels:
+    check: rdma_nic_missing
+  summary: '${node}: An RDMA adapter has left the PCI bus, or has no driver'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to power the node off and on, and then reseat or
+    replace the NIC.'
+  priority: 60
+  action: An RDMA adapter has left the PCI bus, or has no driver. The command below says what to do.
+  runbook: runbook.md#rdma_nic_missing
+- alert: NvidiaHostRdmaNicFailed
+  values: host.rules.checks.rdma_nic_failed
+  defaults:
+    for: 5m
+    severity: critical
+  expr: nvidia_host_check_failed{check="rdma_nic_failed"} == 1
+  labels:
+    check: rdma_nic_failed
+  summary: '${node}: An RDMA adapter''s firmware has failed, and has not recovered'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to power the node off and on.'
+  priority: 60
+  action: An RDMA adapter's firmware has failed, and has not recovered. The command below says what to do.
+  runbook: runbook.md#rdma_nic_failed
+- alert: NvidiaHostRoceGidMissing
+  values: host.rules.checks.roce_gid_missing
+  defaults:
+    for: 10m
+    severity: critical
+  expr: nvidia_host_check_failed{check="roce_gid_missing"} == 1
+  labels:
+    check: roce_gid_missing
+  summary: '${node}: A RoCE port lacks the GID that its traffic needs'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to give the interface its address again.'
+  priority: 60
+  action: A RoCE port lacks the GID that its traffic needs. The command below says what to do.
+  runbook: runbook.md#roce_gid_missing
+- alert: NvidiaHostPcieLinkDegraded
+  values: host.rules.checks.pcie_link_degraded
+  defaults:
+    for: 10m
+    severity: warning
+  expr: nvidia_host_check_failed{check="pcie_link_degraded"} == 1
+  labels:
+    check: pcie_link_degraded
+  summary: '${node}: A PCIe link to a GPU or a NIC has trained narrower or slower than it should'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
+  priority: 60
+  action: A PCIe link to a GPU or a NIC has trained narrower or slower than it should. The command below says what to
+    do.
+  runbook: runbook.md#pcie_link_degraded
+- alert: NvidiaHostPcieFatalErrors
+  values: host.rules.checks.pcie_fatal_errors
+  defaults:
+    for: 2m
+    severity: critical
+  expr: nvidia_host_check_failed{check="pcie_fatal_errors"} == 1
+  labels:
+    check: pcie_fatal_errors
+  summary: '${node}: A GPU, a NIC or a bridge above one has had a fatal PCIe error'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
+  priority: 60
+  action: A GPU, a NIC or a bridge above one has had a fatal PCIe error. The command below says what to do.
+  runbook: runbook.md#pcie_fatal_errors
+- alert: NvidiaHostPcieCorrectedErrors
+  values: host.rules.checks.pcie_corrected_errors
+  defaults:
+    for: 15m
+    severity: warning
+  expr: nvidia_host_check_failed{check="pcie_corrected_errors"} == 1
+  labels:
+    check: pcie_corrected_errors
+  summary: '${node}: A PCIe link to a GPU or a NIC corrects many errors'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
+  priority: 60
+  action: A PCIe link to a GPU or a NIC corrects many errors. The command below says what to do.
+  runbook: runbook.md#pcie_corrected_errors
+- alert: NvidiaHostPeermemNotLoaded
+  values: host.rules.checks.peermem_not_loaded
+  defaults:
+    for: 15m
+    severity: warning
+  expr: nvidia_host_check_failed{check="peermem_not_loaded"} == 1
+  labels:
+    check: peermem_not_loaded
+  summary: '${node}: GPUDirect RDMA needs nvidia-peermem on this node, and it is not loaded'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to load it, or change to the open kernel modules.'
+  priority: 60
+  action: GPUDirect RDMA needs nvidia-peermem on this node, and it is not loaded. The command below says what to do.
+  runbook: runbook.md#peermem_not_loaded
+- alert: NvidiaHostPcieAcsEnabled
+  values: host.rules.checks.pcie_acs_enabled
+  defaults:
+    for: 15m
+    severity: warning
+  expr: nvidia_host_check_failed{check="pcie_acs_enabled"} == 1
+  labels:
+    check: pcie_acs_enabled
+  summary: '${node}: ACS on a PCIe switch sends GPUDirect traffic through the CPU'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to decide, since ACS also isolates devices.'
+  priority: 60
+  action: ACS on a PCIe switch sends GPUDirect traffic through the CPU. The command below says what to do.
+  runbook: runbook.md#pcie_acs_enabled
+- alert: NvidiaHostMemoryErrors
+  values: host.rules.checks.memory_errors
+  defaults:
+    for: 1m
+    severity: critical
+  expr: nvidia_host_check_failed{check="memory_errors"} == 1
+  labels:
+    check: memory_errors
+  summary: '${node}: The host''s memory has had an uncorrected error'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to replace the DIMM.'
+  priority: 60
+  action: The host's memory has had an uncorrected error. The command below says what to do.
+  runbook: runbook.md#memory_errors
+- alert: NvidiaHostMachineCheck
+  values: host.rules.checks.machine_check
+  defaults:
+    for: 1m
+    severity: critical
+  expr: nvidia_host_check_failed{check="machine_check"} == 1
+  labels:
+    check: machine_check
+  summary: '${node}: A CPU has raised a machine check for an uncorrected error'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to find the part in the BMC''s event log.'
+  priority: 60
+  action: A CPU has raised a machine check for an uncorrected error. The command below says what to do.
+  runbook: runbook.md#machine_check
+- alert: NvidiaHostNvmeDead
+  values: host.rules.checks.nvme_dead
+  defaults:
+    for: 2m
+    severity: critical
+  expr: nvidia_host_check_failed{check="nvme_dead"} == 1
+  labels:
+    check: nvme_dead
+  summary: '${node}: The kernel has given up on an NVMe drive'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to power the node off and on, or replace the drive.'
+  priority: 60
+  action: The kernel has given up on an NVMe drive. The command below says what to do.
+  runbook: runbook.md#nvme_dead
+- alert: NvidiaHostFilesystemReadOnly
+  values: host.rules.checks.filesystem_read_only
+  defaults:
+    for: 2m
+    severity: critical
+  expr: nvidia_host_check_failed{check="filesystem_read_only"} == 1
+  labels:
+    check: filesystem_read_only
+  summary: '${node}: A local file system has stopped taking writes after an error'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to check the disk, and repair the file system.'
+  priority: 60
+  action: A local file system has stopped taking writes after an error. The command below says what to do.
+  runbook: runbook.md#filesystem_read_only
+- alert: NvidiaHostKernelLockup
+  values: host.rules.checks.kernel_lockup
+  defaults:
+    for: 1m
+    severity: warning
+  expr: nvidia_host_check_failed{check="kernel_lockup"} == 1
+  labels:
+    check: kernel_lockup
+  summary: '${node}: A CPU has locked up in the kernel within the past hour'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to read the stack trace in the kernel''s log.'
+  priority: 60
+  action: A CPU has locked up in the kernel within the past hour. The command below says what to do.
+  runbook: runbook.md#kernel_lockup
+- alert: NvidiaHostKernelOops
+  values: host.rules.checks.kernel_oops
+  defaults:
+    for: 1m
+    severity: warning
+  expr: nvidia_host_check_failed{check="kernel_oops"} == 1
+  labels:
+    check: kernel_oops
+  summary: '${node}: The kernel has had an oops since the boot'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to save the kernel''s log, and reboot the node.'
+  priority: 60
+  action: The kernel has had an oops since the boot. The command below says what to do.
+  runbook: runbook.md#kernel_oops
+- alert: NvidiaHostFanFailed
+  values: host.rules.checks.fan_failed
+  defaults:
+    for: 5m
+    severity: warning
+  expr: nvidia_host_check_failed{check="fan_failed"} == 1
+  labels:
+    check: fan_failed
+  summary: '${node}: The BMC reports a failed fan'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to replace the fan.'
+  priority: 60
+  action: The BMC reports a failed fan. The command below says what to do.
+  runbook: runbook.md#fan_failed
+- alert: NvidiaHostPowerSupplyFailed
+  values: host.rules.checks.power_supply_failed
+  defaults:
+    for: 5m
+    severity: warning
+  expr: nvidia_host_check_failed{check="power_supply_failed"} == 1
+  labels:
+    check: power_supply_failed
+  summary: '${node}: The BMC reports a power supply that has failed or lost its input'
+  description: 'For the evidence, run ${doctor}. Repair: A person has to check its cord and feed, or replace it.'
+  priority: 60
+  action: The BMC reports a power supply that has failed or lost its input. The command below says what to do.
+  runbook: runbook.md#power_supply_failed

@@ -1,0 +1,1 @@
+"""The checks of the machine around the GPUs. docs/hardware.md gives their thresholds, and what they leave alone."""
