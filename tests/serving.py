@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.forkserver import Forked
+
 COMMAND = [str(Path(sys.executable).with_name("nvidia-gpu-exporter"))]
 
 
@@ -110,7 +112,11 @@ def serve(*flags, env=None, command=COMMAND, foreign=False, **popen):
         flags.append("--no-collect.host")
     with tempfile.NamedTemporaryFile() as log:
         argv = [*command, "--web.listen-address=127.0.0.1:0", *flags]
-        process = subprocess.Popen(argv, env=os.environ | (env or {}), stderr=log, **popen)
+        environment = os.environ | (env or {})
+        if "PYTEST_CURRENT_TEST" in environment and command is COMMAND and not popen:
+            process = Forked(argv, environment, log.name)
+        else:
+            process = subprocess.Popen(argv, env=environment, stderr=log, **popen)
         try:
             yield Exporter(process, Path(log.name))
         finally:
