@@ -10,6 +10,7 @@ COMMANDS = {
     "apply": ("remediator.commands.apply", "show the plan, ask, repair and verify"),
     "install": ("remediator.commands.install", "go from a bare system to a working GPU node"),
     "verify": ("remediator.commands.verify", "prove that the GPU stack works; changes nothing"),
+    "test": ("remediator.commands.test", "load the idle GPUs, and check their memory, arithmetic and copies"),
     "ack": ("remediator.commands.ack", "declare past faults and a quarantine dealt with"),
     "history": ("remediator.commands.history", "list this host's repairs, or show one"),
     "controller": ("remediator.commands.controller", "on Kubernetes: turn alerts into repairs, within a budget"),

@@ -31,7 +31,8 @@ def _table(runs: Sequence[Run]) -> Iterator[str]:
     rows = [("#", "STARTED", "RESULT", "STEPS", "REPAIRS", "FOR")]
     for run in runs:
         steps = f"{sum(record.state in ('done', 'skipped') for record in run.steps)}/{len(run.steps)}"
-        rows.append((str(int(run.id)), _time(run.started), run.state, steps, ", ".join(run.repairs), _subject(run)))
+        result = "not verified" if run.state == "succeeded" and run.is_unproved else run.state
+        rows.append((str(int(run.id)), _time(run.started), result, steps, ", ".join(run.repairs), _subject(run)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -61,6 +62,7 @@ def _document(run: Run) -> dict[str, Any]:
         "checks": run.checks,
         "repairs": run.repairs,
         "disruption": run.disruption,
+        **({"gpu_test": run.gpu_test} if run.gpu_test else {}),
         "steps": [{**record.step.as_json(), "state": record.state, "detail": record.detail} for record in run.steps],
     }
 

@@ -12,6 +12,7 @@ from exporter.commands import flags, host_flags
 from remediator.commands import sources_file
 from remediator.errors import RefusedError
 from remediator.execute.engine import Engine
+from remediator.gputest.stages import LONGEST_SECONDS, QUICK_SECONDS
 from remediator.plan.case import RepairOptions
 
 
@@ -66,6 +67,9 @@ def add_repair_options(to: argparse.ArgumentParser) -> None:
         metavar="DURATION",
         help="how long the GPU Operator's driver pod may take after a reboot or its restart (default: 30m)",
     )
+    add = to.add_argument_group("proof").add_argument
+    add("--gpu-test", action="store_true", help="count a repair as verified only if the active GPU test then passes")
+    add("--gpu-test-duration", type=test_duration, metavar="DURATION", help="the same, for this long (default: 1m)")
 
 
 def repair_options(args: argparse.Namespace) -> RepairOptions:
@@ -79,6 +83,7 @@ def repair_options(args: argparse.Namespace) -> RepairOptions:
         kubernetes_version=args.kubernetes_version or "",
         stop_units=tuple(getattr(args, "stop_unit", None) or ()),
         discard_mig=getattr(args, "discard_mig", False),
+        gpu_test=_gpu_test(args),
         driver_pod_seconds=getattr(args, "driver_pod_timeout", None) or base.driver_pod_seconds,
     )
 
@@ -110,6 +115,18 @@ def after_reboot(argv: Sequence[str]) -> list[str]:
             given[name] = Path(given[name]).absolute()
     single = [f"{name}={given[name]}" for name in names if given[name]]
     return [*single, *(f"--host.disable-check={check}" for check in given["disabled"])]
+
+
+@flags.checked
+def test_duration(text: str) -> float:
+    if (seconds := duration.parse(text)) > LONGEST_SECONDS:
+        raise ValueError(f"{text!r} is too long for the GPU test; the limit is 24h")
+    return seconds
+
+
+def _gpu_test(args: argparse.Namespace) -> float | None:
+    seconds: float | None = getattr(args, "gpu_test_duration", None)
+    return QUICK_SECONDS if seconds is None and getattr(args, "gpu_test", False) else seconds
 
 
 def _unit(text: str) -> str:

@@ -111,6 +111,8 @@ def outcome(run: Run) -> Iterator[str]:
             "WAITING", "The rest needs a reboot. Reboot when it suits, and the repair goes on by itself."
         )
         yield f"{_INDENT}`nvidia-gpu-remediator apply --reboot` reboots now; `apply --cancel` gives the repair up."
+    elif run.state == "succeeded" and run.is_unproved:
+        yield from labelled("UNKNOWN", run.message)
     elif not run.is_open:
         yield from labelled({"succeeded": "OK", "failed": "FAILED"}.get(run.state, "STOPPED"), run.message)
 

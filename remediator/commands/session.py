@@ -14,7 +14,7 @@ from remediator.plan.actions import Reboot
 from remediator.plan.model import Plan
 from remediator.plan.nvidia import pause
 
-STATUSES = "0 done or nothing to do, 1 refused, declined or failed, 2 wrong usage, 3 waiting for a reboot."
+STATUSES = "0 done or nothing to do, 1 refused, declined, failed or unverified, 2 wrong usage, 3 waiting for a reboot."
 PROGRAM = (sys.executable, "-P", "-m", "remediator")  # for a unit, whose PATH lacks a virtual environment
 _NEEDS_REBOOT = 3
 _MOST_ROUNDS = 2  # a repair, and the stronger one that its failure calls for
@@ -43,6 +43,8 @@ class Session:
             if not self._agreed():
                 return 1
             run = self.advance()
+            if run and run.is_unproved:
+                return 1
             if run and run.state != "failed":
                 has_more_to_do = run.state == "succeeded" and bool(diagnose().steps)
                 if not has_more_to_do:
@@ -134,6 +136,8 @@ class Session:
 
 def status(run: Run | None) -> int:
     """Return the exit status for a run that has gone as far as it can."""
+    if run and run.is_unproved:
+        return 1
     if run is None or run.state in ("succeeded", "rebooting"):
         return 0
     return _NEEDS_REBOOT if run.state == "awaiting_reboot" else 1

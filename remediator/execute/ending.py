@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from exporter.host.root import UnreadableError
 from remediator.errors import StepError, WriteError
-from remediator.execute import files, mig, readback, reboot, undo
+from remediator.execute import files, gpu_test, mig, readback, reboot, undo
 from remediator.execute.job import Job
 from remediator.execute.journal import UNRESTORED, Run, State, StepState
 from remediator.plan.actions import Arm
@@ -19,7 +19,7 @@ def succeed(job: Job) -> None:
     """End the run. A check that was repaired and now warns is told, since the proof lets a warning pass."""
     left = [verdict for verdict in job.report().verdicts if verdict.warning and verdict.name in job.run.checks]
     warnings = "".join(f" But {verdict.name} still warns: {verdict.summary}." for verdict in left)
-    _end(job, "succeeded", _success(job.run) + warnings)
+    _end(job, "succeeded", "\n".join(filter(None, (_success(job.run) + warnings, gpu_test.log(job)))))
 
 
 def cancel(job: Job, message: str) -> None:
@@ -37,6 +37,8 @@ def _success(run: Run) -> str:
     if "quarantine" in run.repairs:
         return "The node is quarantined. Keep it out of service until the GPU is replaced."
     fixed = [name for name in run.checks if name in run.proves]
+    if run.is_unproved:
+        return "The checks pass, but the repair is not verified, since the GPU test could not prove every GPU."
     return f"Repaired and verified: {', '.join(fixed)}." if fixed else "Done."
 
 

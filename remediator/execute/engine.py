@@ -12,7 +12,7 @@ from exporter.checks.verdict import Disruption
 from exporter.host import gather, system
 from exporter.host.facts import Facts, History, maybe
 from remediator.errors import BusyError, RefusedError, RepairError
-from remediator.execute import edits, files, holders, records, survey
+from remediator.execute import edits, files, gpu_test, holders, records, survey
 from remediator.execute.job import Job, StepTimeouts, Watch
 from remediator.execute.journal import Journal, Run, StepRecord, cancel_marker
 from remediator.execute.machine import Machine
@@ -79,7 +79,7 @@ class Engine:
             pass
 
     def plan(self, checks: Sequence[str] = ()) -> Plan:
-        return self.planner_for(self.look())(checks)
+        return self._announced(self.planner_for(self.look())(checks))
 
     def planner_for(self, facts: Facts) -> Callable[[Sequence[str]], Plan]:
         """Return a function that plans any checks on these facts, and surveys the host at most once."""
@@ -100,7 +100,7 @@ class Engine:
 
     def plan_install(self) -> Plan:
         facts = self.look()
-        return planner.install(facts, self._survey(facts), self._options)
+        return self._announced(planner.install(facts, self._survey(facts), self._options))
 
     def start(self, checks: Sequence[str], plan_hash: str, admitted: Disruption, label: str = "") -> Run:
         """Diagnose again, and open a run if the plan is still the one that was agreed to. `advance` carries it out."""
@@ -126,7 +126,7 @@ class Engine:
                     f"{run.unknown_instructions[0]}. Upgrade the remediator, or give the repair up with "
                     "`nvidia-gpu-remediator apply --cancel`."
                 )
-            job = self._job(run, watch)
+            job = self._job(self._with_gpu_test(run), watch)  # it may have been opened without the option
             if self._waits_needlessly(run):
                 ending.cancel(job, _NO_REBOOT_NEEDED)
             else:
@@ -210,12 +210,32 @@ class Engine:
             proves=plan.proves,
             values=edits.fingerprints(root, plan.steps),
         )
+        run = self._with_gpu_test(run)
         files.remove(root, cancel_marker(run.id))
         self._journal.save(run)
         return run
 
+    def _announced(self, plan: Plan) -> Plan:
+        return gpu_test.announced(self._options, plan, unattended=self._unattended)
+
+    def _with_gpu_test(self, run: Run) -> Run:
+        """Return the run, marked as needing the GPU test if the options ask for it. What it already says stands."""
+        plan = Plan(tuple(record.step for record in run.steps))
+        needs = gpu_test.requirement(self._options, plan, unattended=self._unattended)
+        return replace(run, values={**needs, **run.values})
+
     def _job(self, run: Run, watch: Watch) -> Job:
-        return Job(run, self.machine, self._journal, self._options, self._timeouts, self.look, self._position, watch)
+        return Job(
+            run,
+            self.machine,
+            self._journal,
+            self._options,
+            self._timeouts,
+            self.look,
+            self._position,
+            watch,
+            self._settings,
+        )
 
     def _waits_needlessly(self, run: Run) -> bool:
         """Return whether the reason for a reboot has gone. A run that has changed something is never given up."""

@@ -9,6 +9,7 @@ from typing import Any
 from exporter.checks.owned_driver import CONTAINER_SMI
 from exporter.checks.report import Report, evaluate
 from exporter.host.facts import Facts
+from exporter.host.gather import Settings
 from exporter.host.root import Root
 from exporter.process import Outcome
 from remediator.errors import StepError
@@ -59,6 +60,7 @@ class Job:
     look: Callable[[], Facts]
     log_position: Callable[[], int]
     watch: Watch
+    settings: Settings | None = None
 
     @property
     def options(self) -> RepairOptions:

@@ -23,6 +23,7 @@ from remediator.plan.model import Plan, Step
 RUNS, BACKUPS = f"{STATE}/runs", f"{STATE}/backups"
 KEPT_RUNS, KEPT_BACKUPS = 100, 20
 UNRESTORED = "unrestored"  # in Run.values: what was still wrong when the run ended
+GPU_TEST = "gpu test"  # in Run.values: see Run.gpu_test
 _VERSION = 1
 _LAST_NUMBER = f"{STATE}/last-run.json"
 _NUMBER = re.compile(r"[0-9]{1,12}")
@@ -84,6 +85,16 @@ class Run:
     def left_something_down(self) -> bool:
         """Return whether the run ended with something not restored that it had stopped, changed or destroyed."""
         return UNRESTORED in self.values
+
+    @property
+    def gpu_test(self) -> str:
+        """Return "" if the run needs no GPU test, "required" until it has run, then "passed", "fault" or "unknown"."""
+        return self.values.get(GPU_TEST, "")
+
+    @property
+    def is_unproved(self) -> bool:
+        """Return whether the GPU test ran and did not pass. No check can see that."""
+        return self.gpu_test in ("fault", "unknown")
 
     @property
     def has_rebooted(self) -> bool:

@@ -48,6 +48,11 @@ class Machine:
         return Root(self.path)
 
     @property
+    def is_local(self) -> bool:
+        """Return whether this process runs in the host's own root, and not in a pod's."""
+        return self._local
+
+    @property
     def has_systemd(self) -> bool:
         """Return whether systemd can run our commands. In a chroot that shares /run, it would run them outside."""
         return self.root.exists("/run/systemd/system") and not (self._local and _is_chroot())

@@ -25,6 +25,7 @@ from remediator.execute import (
     container_engines,
     edits,
     ending,
+    gpu_test,
     gpus,
     mig,
     packages,
@@ -128,6 +129,11 @@ def _carry_on(job: Job, may_reboot: bool, resume_command: Sequence[str]) -> None
             job.record(index, "skipped", str(reason))
     job.update(state="verifying")
     _verify(job)
+    try:
+        gpu_test.prove(job)
+    except gpu_test.CancelledError:
+        ending.cancel(job, "The repair was cancelled during the GPU test, so it is not verified.")
+        return
     ending.succeed(job)
 
 

@@ -36,6 +36,7 @@ class RepairOptions:
     program: tuple[str, ...] = ("nvidia-gpu-remediator",)  # how an image's first boot runs us
     stop_units: tuple[str, ...] = ()  # further services to stop for a reset or a reload
     discard_mig: bool = False  # go ahead even if MIG instances would be lost
+    gpu_test: float | None = None  # the seconds of the active GPU test that has to pass afterwards; None for no test
     driver_pod_seconds: int = 1800  # how long the GPU Operator's driver pod may take to come up
 
 
