@@ -118,6 +118,7 @@ host:
 remediator:
   enabled: false
   dryRun: false
+  fenceOnly: false
   policy:
     automatic: false
     repairs:
@@ -145,6 +146,10 @@ remediator:
       device_plugin: auto
       gpu_reset: auto
       quarantine: auto
+    fence:
+      enabled: true
+      maxNodes: 20%
+      extraChecks: []
     maxDisrupted: 1
     maxInPlace: 5
     windows: []
@@ -155,7 +160,7 @@ remediator:
     rebootOnlyControlPlane: false
     kuredDaemonSet: kured
     drain:
-      waitForJobs: 0s
+      waitForJobs: 24h
       force: false
       deleteEmptyDirData: false
     timeouts:

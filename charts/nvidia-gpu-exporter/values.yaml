@@ -362,8 +362,10 @@ remediator:
   enabled: false
   # -- Only record what would be done
   dryRun: false
+  # -- Keep new work off faulty nodes, and repair nothing
+  fenceOnly: false
   policy:
-    # -- Run every repair that would wait for approval. One that is `off` stays off
+    # -- Treat every `approve` under `repairs` as `auto`. One that is `off` stays off
     automatic: false
     # BEGIN repairs: written by `make generate`
     # -- `auto`, `approve` or `off` for each kind of repair. A plan takes the strictest of its kinds
@@ -394,6 +396,13 @@ remediator:
       gpu_reset: auto  # Reset a GPU
       quarantine: auto  # Keep the node out of service
     # END repairs
+    fence:
+      # -- Taint a node as soon as its agent confirms a fault that would break new GPU work
+      enabled: true
+      # -- How many nodes may be fenced at once: a number, or a percentage of the GPU nodes
+      maxNodes: 20%
+      # -- Checks that only alert by default, and should fence the node too
+      extraChecks: []
     # -- How many nodes may be cordoned for a repair at once: a number, or a percentage of the GPU nodes such as `5%`
     maxDisrupted: 1
     # -- How many repairs that disrupt nothing may run at once
@@ -402,7 +411,7 @@ remediator:
     windows: []
     # -- The windows' time zone
     timeZone: UTC
-    # -- Attempts for one fault on one node in 24 hours, before the node is quarantined
+    # -- Attempts for one fault on one node in 24 hours, before a person is needed
     attempts: 2
     # -- Pause before a repair that failed is tried again
     retryAfter: 5m
@@ -413,8 +422,8 @@ remediator:
     # -- The name of kured's DaemonSet, in any namespace. No disruptive repair begins while its lock is held
     kuredDaemonSet: kured
     drain:
-      # -- How long to let jobs finish before anything is evicted
-      waitForJobs: 0s
+      # -- How long a deferrable repair waits for the node's jobs before it asks for approval to evict them
+      waitForJobs: 24h
       # -- Evict pods that no controller would make again. Disruption budgets hold all the same
       force: false
       # -- Evict pods that have an emptyDir on disk
@@ -422,7 +431,7 @@ remediator:
     timeouts:
       # -- For the agent to answer
       agent: 15m
-      # -- For a drain, after `waitForJobs`
+      # -- For a drain
       drain: 30m
       # -- For a repair, with its reboot
       repair: 1h

@@ -4,7 +4,8 @@ Three tasks share one event loop, and call the engine in threads because it bloc
 
 - The informer follows this node's GpuRepairs, and sets `_news` when one changes.
 - `_serve` compares the current GpuRepair with the journal, and does the one thing that is due: diagnose, open a run,
-  ask it to stop, or report how far it is. It never waits for a repair, so it can cancel one.
+  ask it to stop, or report how far it is. It never waits for a repair, so it can cancel one. It also watches the
+  faults for which an ended repair keeps the node fenced, and reports when they have gone.
 - `_carry_on` advances the open run. It needs neither the API server nor `_serve`, so a repair that has begun goes on
   through an outage, a restart of the agent and its own reboot.
 
@@ -17,6 +18,7 @@ run is labelled with the GpuRepair's UID and round, and the engine runs a label 
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -49,6 +51,7 @@ _WATCH_SECONDS = 300
 _LONGEST_PAUSE = 10
 _PAUSE = 3
 _IDLE_PAUSE = 30
+_TIME_TO_RELABEL = 30
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Agent:
         self._repairs = Informer(api, self._path, gpurepair.parse, self._changed, only_ours)
         self._news, self._run_begun = asyncio.Event(), asyncio.Event()
         self._diagnosed = 0.0
+        self._watched = -math.inf  # when the faults of ended repairs were last looked at
+        self._vanished = -math.inf  # when a repair last left the watch without being deleted in an orderly way
         self._waiting_for_holders = ("", 0.0)  # which run, and since when
         self._deleted_while_held = False
 
@@ -75,6 +80,10 @@ class Agent:
     def _changed(self, old: Repair | None, new: Repair | None) -> None:
         if old and old.deleting and new is None and _needs_ack(old):
             self._deleted_while_held = True
+        if old and not old.deleting and new is None:
+            self._vanished = clock.monotonic()
+        if old and new and old.spec != new.spec:  # A further alert may mean that the fault has become urgent.
+            self._diagnosed = -math.inf
         self._news.set()
 
     async def _carry_on(self) -> None:
@@ -134,16 +143,35 @@ class Agent:
 
         current = Case(self._node, None, repairs).current
         running = self._open_run()
-        if running and _should_cancel(running, current):
+        # A repair whose label somebody has removed is out of sight until the controller has put that back.
+        may_return = current is None and clock.monotonic() < self._vanished + _TIME_TO_RELABEL
+        if running and not may_return and _should_cancel(running, current):
             await asyncio.to_thread(self._engine.cancel)
-        if current is None:
+        if current:
+            await self._follow(current, busy=running is not None)
+        if not running:
+            await self._watch([repair.name for repair in repairs if repair.status.faults and not repair.is_open])
+
+    async def _watch(self, ended: list[str]) -> None:
+        """Report which faults of these ended repairs have gone. A check without a verdict has not passed."""
+        if not ended or clock.monotonic() < self._watched + self._waits.diagnosis:
             return
-        if current.report.run and current.report.run.state not in ("starting", "running", "rebooting"):
+        self._watched = clock.monotonic()
+        report = await asyncio.to_thread(self._engine.report)
+        standing = {verdict.name for verdict in report.verdicts if verdict.status in ("fail", "unknown")}
+        for repair in filter(None, map(self._repairs.items.get, ended)):
+            cleared = {*repair.agent.cleared, *repair.status.faults} - standing.intersection(repair.status.faults)
+            await self._publish(repair, replace(repair.agent, cleared=tuple(sorted(cleared))))
+
+    async def _follow(self, current: Repair, busy: bool) -> None:
+        """Do what the current repair asks of the node next."""
+        if current.report.run and not current.report.run.is_open:
             return  # Its end has been reported.
         if record := next((run for run in self._engine.runs() if run.label == _label(current)), None):
-            await self._publish(current, replace(current.report, run=reports.run(record)))
+            await self._publish(current, replace(current.report, round=current.status.round, run=reports.run(record)))
         elif current.status.phase == Phase.REPAIRING:
-            await self._start(current)
+            if not (busy and current.status.cancelling):  # Saying "cancelled" would free a node that is still at work.
+                await self._start(current)
         elif current.status.phase in WAITING or current.status.phase == Phase.DRAINING:
             await self._diagnose(current)
 

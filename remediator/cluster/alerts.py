@@ -92,7 +92,7 @@ def _hint(alert: object) -> Hint | str:
 
 def _hint_of(labels: Mapping[str, str], starts_at: str) -> Hint | None:
     name, check = labels.get("alertname", ""), BY_NAME.get(labels.get("check", ""))
-    checks = (check.name,) if check and check.repairer == "automatic" else CHECKS_BY_ALERT.get(name)
+    checks = (check.name,) if check else CHECKS_BY_ALERT.get(name)
     if not checks:
         return None
     safe_name = name if _PLAIN_NAME.fullmatch(name) else "alert"

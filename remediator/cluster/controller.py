@@ -10,7 +10,8 @@ They remember nothing that the cluster does not hold, and all run on one event l
 
 A decision may rest on an old copy, and other replicas decide at the same time. That is safe, because a write names the
 resourceVersion that it was decided on and fails if the object has changed. An eviction cannot name one, and an object
-that is absent has none, so `_look` asks the API server about both just before it decides.
+that is absent has none, so `_look` asks the API server about both just before it decides. Nor can a Node's version
+vouch for the repair that a taint or a cordon is for, so such a write is decided a second time, on objects read afresh.
 """
 
 import asyncio
@@ -23,10 +24,11 @@ from datetime import datetime
 
 from remediator.cluster import clock, names, nodes
 from remediator.cluster.api import Api, ApiError
-from remediator.cluster.decide import phases, queue
-from remediator.cluster.decide.step import step
-from remediator.cluster.decide.view import Case, Context, Evict, Prune
-from remediator.cluster.gpurepair import RETRY, WORKING, Phase, Repair
+from remediator.cluster.decide import phases, queue, view
+from remediator.cluster.decide.step import changes_the_fence, rests_on_other_objects, step
+from remediator.cluster.decide.view import Case, Context, Evict, Prune, SetLedger
+from remediator.cluster.gpurepair import JOBS, RETRY, WORKING, Phase, Repair
+from remediator.cluster.nodes import Pod
 from remediator.cluster.policy import Policy
 from remediator.cluster.state import State
 from remediator.cluster.writes import Writer
@@ -50,6 +52,7 @@ class Controller:
         self._waiting: set[str] = set()
         self._busy: set[str] = set()
         self._retrying: set[str] = set()
+        self._pods_are_old: set[str] = set()  # the nodes whose pods a waiting repair may list again
         self._listening_since: datetime | None = None
 
     async def run(self, crowded: Callable[[], bool]) -> None:
@@ -60,7 +63,7 @@ class Controller:
     def _context(self) -> Context | None:
         """Return what a decision needs to know of the fleet, or None while that is not known."""
         state = self.state
-        if not state.connected or state.fleet is None or self._listening_since is None:
+        if not state.connected or state.fleet is None or state.fleet.damaged or self._listening_since is None:
             return None
         kured = tuple(state.kured.items.values())
         return Context(self.policy, state.fleet, state.census, clock.now(), self._listening_since, kured)
@@ -86,26 +89,33 @@ class Controller:
         """Once a second, touch the nodes for which time alone may have changed something."""
         state, surroundings = self.state, None
         for second in itertools.count():
-            while not state.connected:
-                self._listening_since = None
-                await asyncio.sleep(0.05)
-            if self._listening_since is None:
-                state.take_census()
-                self._listening_since = clock.now()
+            if not state.connected or self._listening_since is None:
+                await self._wait_for_the_api_server()
                 surroundings = None
             before, context = surroundings, self._context()
             surroundings = _surroundings(context) if context else None
             if surroundings != before or not context or second % _SWEEP == 0:
                 for name in sorted(state.involved()):
                     self._touch(name)
+                    if second % _SWEEP == 0:
+                        self._pods_are_old.add(name)
                 state.queue_changed.set()
             elif context:
                 self._poll(context, second)
             await asyncio.sleep(1)
 
+    async def _wait_for_the_api_server(self) -> None:
+        before, lost = self._listening_since, clock.now()
+        self._listening_since = None
+        while not self.state.connected:
+            await asyncio.sleep(0.05)
+        self.state.take_census()
+        self._listening_since = view.listening_since(before, lost, clock.now())
+
     def _poll(self, context: Context, second: int) -> None:
         for repair in self.state.repairs.items.values():
             if _is_due(repair, context, second):
+                self._pods_are_old.add(repair.node)
                 self._touch(repair.node)
 
     async def _work(self, crowded: Callable[[], bool]) -> None:
@@ -128,30 +138,57 @@ class Controller:
                 self._queue.put_nowait(name)
 
     async def _reconcile(self, name: str) -> None:
-        if self._context() is None:
+        if (context := self._context()) is None:
             return
-        case = await self._look(name)
+        case = await self._look(name, context)
         context = self._context()  # The connection may have gone during the look.
         action = step(case, context) if context else None
-        if action is None:
+        if action and rests_on_other_objects(action):
+            await self.state.catch_up(name)
+            await self.state.confirm_absences(lambda: [name])
+            # The Node stays as it was seen before the others, so the write fails if it has changed since.
+            fresh = self.state.case(name)
+            pods = case.pods if fresh.current == case.current else None
+            context, case = self._context(), replace(fresh, node=case.node, pods=pods)
+            action = step(case, context) if context else None
+        if action is None or context is None:
             return
-        await self.writer.apply(action)
+        try:
+            await self.writer.apply(action)
+        except ApiError as error:
+            # A cluster that forbids the taint must not keep the node from its repair, or a person from a cancel.
+            refused = changes_the_fence(action) and error.status not in (0, *_OVERTAKEN)
+            action = step(case, context, fencing=False) if refused else None
+            if action is None:
+                raise
+            _log.warning("cannot change the fence", extra={"node": name, "error": str(error)})
+            await self.writer.apply(action)
         if not isinstance(action, Evict | Prune):  # After those two, looking again at once would repeat them.
             self._touch(name)
 
-    async def _look(self, name: str) -> Case:
+    async def _look(self, name: str, context: Context) -> Case:
         """Return a node's objects. If pods may be evicted, they are read afresh from the API server."""
         state, pods = self.state, None
-        case = state.case(name)
+        case, again = state.case(name), name in self._pods_are_old
+        self._pods_are_old.discard(name)
         if case.current and phases.needs_pods(case):
-            listed = await self._api.call("GET", "/api/v1/pods", query={"fieldSelector": f"spec.nodeName={name}"})
-            pods = [replace(pod, refusal=self.writer.refusal(pod)) for pod in map(nodes.parse_pod, listed["items"])]
+            pods = await self._pods(name, {})
             await asyncio.gather(state.nodes.refresh(name), state.repairs.refresh(case.current.name))
+        elif phases.plans_with_pods(case, context, again):
+            try:  # The server's cache will do, since the drain looks again.
+                pods = await self._pods(name, {"resourceVersion": "0"})
+            except ApiError as error:  # The fence must not wait for this.
+                _log.warning("cannot list pods", extra={"node": name, "error": str(error)})
+                self._retry_later(name)
         await state.confirm_absences(lambda: [name])
         fresh = state.case(name)
         if pods is not None and fresh.current == case.current:
             return replace(fresh, pods=pods)
         return fresh
+
+    async def _pods(self, node: str, query: dict[str, str]) -> list[Pod]:
+        listed = await self._api.call("GET", "/api/v1/pods", query=query | {"fieldSelector": f"spec.nodeName={node}"})
+        return [replace(pod, refusal=self.writer.refusal(pod)) for pod in map(nodes.parse_pod, listed["items"])]
 
     async def _admit(self) -> None:
         state = self.state
@@ -167,6 +204,9 @@ class Controller:
                     await asyncio.sleep(1)
                 await asyncio.sleep(0.1)
                 state.queue_changed.set()
+            except Exception:
+                _log.exception("cannot decide on the fleet's ledger")
+                await asyncio.sleep(1)
 
     async def _admit_once(self) -> None:
         state = self.state
@@ -174,17 +214,34 @@ class Controller:
             return
         if state.fleet is None:
             await state.fleets.refresh(names.FLEET)
-        if state.fleet is None:
-            await self.writer.create_ledger(queue.rebuilt(map(state.case, state.nodes.items)))
-        await state.confirm_absences(lambda: [slot.node for slot in state.slots])
+        if state.fleet is None or state.fleet.damaged:
+            await self._rebuild_ledger()
+        await state.confirm_absences(state.in_the_ledger)
         started = time.thread_time()
         state.take_census()
-        context = self._context()
-        action = queue.admit(state.queued.values(), state.case, context) if context else None
+        action = None
+        if context := self._context():
+            action = queue.admit(
+                state.queued.values(), state.case, context, state.faulty.values(), state.occupying.values()
+            )
         cost = time.thread_time() - started
         if action:
             await self.writer.set_ledger(action)
         await asyncio.sleep(150 * cost)  # This pass visits the whole fleet, so a larger one gets fewer of them.
+
+    async def _rebuild_ledger(self) -> None:
+        """Make the ledger for a new fleet, or anew after an edit by hand. An old view would miss places in use."""
+        state, fleet = self.state, self.state.fleet
+        await state.repairs.refresh_all()
+        await state.nodes.refresh_all()
+        cases = map(state.case, sorted({*state.nodes.items, *state.involved()}))
+        if fleet is None:
+            await self.writer.create_ledger(queue.rebuilt(cases))
+        else:
+            await self.writer.set_ledger(SetLedger(fleet, queue.rebuilt(cases, fleet.ledger)))
+            _log.warning("rebuilt the fleet's ledger, which was edited by hand or written by an earlier release")
+        for name in sorted(state.involved()):
+            self._touch(name)
 
 
 def _is_due(repair: Repair, context: Context, second: int) -> bool:
@@ -194,6 +251,11 @@ def _is_due(repair: Repair, context: Context, second: int) -> bool:
         age = int((context.now - repair.since).total_seconds())
         interval = max(1, min(age // 10, _SLOWEST_POLL))
         return second % interval == 0
+    if status.reason == JOBS:  # The offset keeps many such repairs from listing their pods in the same second.
+        interval = max(1, min(int((context.now - repair.since).total_seconds()) // 10, _SWEEP // 2))
+        return (second + repair.version) % interval == 0
+    if status.faults and not status.fence and second % _SLOWEST_POLL == 0:
+        return True  # The fence's cap may have filled up since the last look.
     agent_is_late = status.phase == Phase.PENDING and context.now >= repair.since + context.policy.timeouts.agent
     return agent_is_late or status.reason == RETRY
 
@@ -207,4 +269,5 @@ def _surroundings(context: Context) -> object:
         context.kured,
         census.kured,
         census.control_plane,
+        census.nodes > 1,
     )

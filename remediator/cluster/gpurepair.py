@@ -35,11 +35,24 @@ WORKING = frozenset({Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING})
 OPEN = WAITING | WORKING
 
 # The reasons that code acts on. docs/remediator.md lists them all.
+CANNOT_REPAIR = "CannotRepair"
+DAMAGED = "Damaged"
+DRAIN_BLOCKED = "DrainBlocked"
 DRY_RUN = "DryRun"
+FENCE_ONLY = "FenceOnly"
+JOBS = "Jobs"
+NODE_DELETED = "NodeDeleted"
 NODE_LOST = "NodeLost"
+NOT_ALLOCATABLE = "NotAllocatable"
 QUARANTINED = "Quarantined"
 REPAIR_FAILED = "RepairFailed"
 RETRY = "Retry"
+
+# The values of `status.fence`
+FENCED = "Fenced"
+CORDONED = "Cordoned"
+OVER_CAP = "OverCap"
+ONLY_NODE = "OnlyNode"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +60,7 @@ class Finding(Stored):
     check: str = ""
     summary: str = ""
     evidence: tuple[str, ...] = ()
+    impact: str = ""  # as in the catalogue; an agent of release 0.1.0 leaves it out
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +74,15 @@ class PlanStatus(Stored):
     repairs: tuple[str, ...] = ()
     disruption: Disruption = "none"
     hash: str = ""
+
+    @property
+    def reboots(self) -> bool:
+        """Return whether the plan reboots in any way. A node is not trusted to call that a reboot."""
+        return self.disruption == "reboot" or "reboot" in self.repairs
+
+    @property
+    def drains(self) -> bool:
+        return self.disruption == "drain" or self.reboots
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +100,10 @@ class RunStatus(Stored):
     message: str = ""
     steps: tuple[StepStatus, ...] = ()
 
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("starting", "running", "rebooting")
+
 
 @dataclass(frozen=True, slots=True)
 class AgentStatus(Stored):
@@ -87,6 +114,7 @@ class AgentStatus(Stored):
     confirmed: bool = False  # the plan was made again after admission
     run: RunStatus | None = None
     acknowledged: bool = False  # a release has reached the node
+    cleared: tuple[str, ...] = ()  # those of an ended repair's `faults` that have gone since; it counts in any round
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +132,7 @@ class Attempt(Stored):
     ended: datetime | None = None
     message: str = ""
     steps: tuple[StepStatus, ...] = ()
+    urgent: bool = False  # it was admitted for a fault that has broken the running jobs
 
     @property
     def disruptive(self) -> bool:
@@ -122,6 +151,36 @@ class Attempt(Stored):
         """Return the value that an approval must have."""
         return "quarantine" if self.quarantine else self.plan_hash
 
+    @property
+    def eviction_token(self) -> str:
+        """Return the value of an approval that also lets it evict the jobs that it would otherwise wait for."""
+        return f"{self.token}-evict"
+
+
+@dataclass(frozen=True, slots=True)
+class DrainPlan(Stored):
+    """What a plan would cost the node's pods, when they were last listed. Each list is cut to 50."""
+
+    plan_hash: str = ""
+    pods: tuple[str, ...] = ()  # those that it would evict
+    jobs: tuple[str, ...] = ()  # those that a deferrable repair waits for
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction(Stored):
+    pod: str = ""
+    uid: str = ""
+    owner: str = ""
+    time: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Found(Stored):
+    """Other people's marks on the node when it was admitted. They tell which marks are ours if the hold is lost."""
+
+    cordoned: bool = False
+    annotations: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True, slots=True)
 class Status(Stored):
@@ -138,6 +197,13 @@ class Status(Stored):
     gpus: int = 0  # how many must be allocatable before the node goes back
     device_plugins: tuple[str, ...] = ()  # the UIDs of the pods that must be restarted by then
     attempts: tuple[Attempt, ...] = ()
+    machine: str = ""  # outlasts the Node, which can be deleted and made again
+    faults: tuple[str, ...] = ()  # the confirmed faults for which new work is kept off, also after the repair's end
+    fence: str = ""  # what has come of that, for people
+    approval: str = ""  # the value that is asked for, where one approval may cover many nodes
+    drain: DrainPlan | None = None
+    evicted: tuple[Eviction, ...] = ()
+    found: Found | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +228,8 @@ class Repair:
     deleting: bool = False
     node_label: str = ""
     finalizers: tuple[str, ...] = ()
+    namespace: str = ""
+    plan_label: str = ""
 
     @property
     def node(self) -> str:
@@ -187,8 +255,22 @@ class Repair:
 
     @property
     def attempt(self) -> Attempt:
-        """Return the latest attempt. There is one in every working phase."""
-        return self.status.attempts[-1]
+        """Return the latest attempt. There is one in every working phase, unless somebody has edited the status."""
+        return self.status.attempts[-1] if self.status.attempts else Attempt(self.created, outcome="withdrawn")
+
+    @property
+    def has_failed_disruptively(self) -> bool:
+        """Return whether a disruptive attempt has failed, and no repair has succeeded since."""
+        for attempt in reversed(self.status.attempts):
+            if attempt.outcome == "succeeded" and not attempt.quarantines:
+                return False
+            if attempt.outcome == "failed" and attempt.disruptive:
+                return True
+        return False
+
+    def command(self, annotation: str, value: str) -> str:
+        """Return the command with which a person sets one of its annotations."""
+        return f"kubectl -n {self.namespace} annotate gpurepair {self.name} --overwrite {annotation}={value}"
 
     @property
     def is_confirmed(self) -> bool:
@@ -199,6 +281,8 @@ class Repair:
     @property
     def occupies(self) -> bool:
         """Return whether the node counts against the budget. A lost node does; one known to be broken does not."""
+        if self.attempt.outcome == "running":  # This holds even if somebody has edited the phase.
+            return True
         return self.status.held and (self.is_open or self.status.reason == NODE_LOST)
 
 
@@ -208,7 +292,7 @@ _SILENCE = AgentStatus()
 def parse(item: Json) -> Repair:
     """Read a GpuRepair. Raises ValueError if a field has the wrong form."""
     metadata, status = item["metadata"], item.get("status") or {}
-    annotations = metadata.get("annotations") or {}
+    annotations, labels = metadata.get("annotations") or {}, metadata.get("labels") or {}
     return Repair(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -221,8 +305,10 @@ def parse(item: Json) -> Repair:
         cancel=switched_on(annotations.get(names.CANCEL)),
         release=switched_on(annotations.get(names.RELEASE)),
         deleting="deletionTimestamp" in metadata,
-        node_label=(metadata.get("labels") or {}).get(names.NODE_LABEL, ""),
+        node_label=labels.get(names.NODE_LABEL, ""),
         finalizers=tuple(metadata.get("finalizers") or ()),
+        namespace=metadata.get("namespace", ""),
+        plan_label=labels.get(names.PLAN_LABEL, ""),
     )
 
 

@@ -12,7 +12,7 @@ objects are listed again. While `connected` is false the copy may be of any age,
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Generic, Protocol, TypeVar
 
 from remediator.cluster.api import Api, ApiError, causes_of
@@ -82,16 +82,27 @@ class Informer(Generic[T]):
         elif before and self.items.get(name) is before:
             self._set(name, None)
 
-    async def _list(self) -> None:
-        found: dict[str, T | None] = {}
+    async def refresh_all(self) -> None:
+        """Bring every object in the copy up to date, however far the watch is behind. None is removed."""
+        async for page in self._pages():
+            for item in page["items"]:
+                self.put(item)
+
+    async def _pages(self) -> AsyncIterator[Json]:
         query = self._query | {"limit": str(_PAGE)}
         while True:
             page = await self._api.call("GET", self._path, query=query)
-            found |= {item["metadata"][self._key]: self._read(item) for item in page["items"]}
+            yield page
             if not page["metadata"].get("continue"):
                 break
             query["continue"] = page["metadata"]["continue"]
-        self._position = int(page["metadata"]["resourceVersion"])
+
+    async def _list(self) -> None:
+        found: dict[str, T | None] = {}
+        async for page in self._pages():
+            found |= {item["metadata"][self._key]: self._read(item) for item in page["items"]}
+            version = int(page["metadata"]["resourceVersion"])
+        self._position = version
         for name in sorted(self.items.keys() | found.keys()):
             self._set(name, found.get(name))
 

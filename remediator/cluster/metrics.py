@@ -9,7 +9,7 @@ from aiohttp import web
 from exporter.metrics.text import Family, Kind, Sample, render
 from remediator.cluster import clock
 from remediator.cluster.controller import Controller
-from remediator.cluster.gpurepair import OPEN, Phase, Repair
+from remediator.cluster.gpurepair import JOBS, OPEN, OVER_CAP, Phase, Repair
 from remediator.cluster.intake import Intake
 from remediator.cluster.poller import Poller
 
@@ -28,8 +28,12 @@ class Routes:
         if request.path == "/-/healthy":
             return web.Response(text="Healthy.\n")
         if request.path == "/-/ready":
-            ready = self._controller.state.connected
-            return web.Response(status=200 if ready else 503, text="Ready.\n" if ready else "No API server.\n")
+            state = self._controller.state
+            if not state.connected:
+                return web.Response(status=503, text="No API server.\n")
+            if state.fleet is None:
+                return web.Response(status=503, text="The fleet's ledger cannot be read or made. See the log.\n")
+            return web.Response(text="Ready.\n")
         return web.Response(status=404, text="See /metrics.\n")
 
 
@@ -47,6 +51,7 @@ def families(controller: Controller, intake: Intake) -> list[Family]:
         return own  # What it last saw may no longer be so.
     fleet, phases = state.fleet, Counter(repair.status.phase for repair in state.repairs.items.values())
     latest = [repair for name in state.involved() if (repair := _latest(controller, name))]
+    waiting = sum(repair.is_open and repair.status.reason == JOBS for repair in latest)
     return [
         *own,
         _gauge(
@@ -55,11 +60,33 @@ def families(controller: Controller, intake: Intake) -> list[Family]:
         _gauge("fleet_stopped", "Whether failures have paused the fleet.", bool(fleet.paused) and fleet.ledger.stopped),
         _gauge("budget_nodes", "How many nodes may be disrupted at once.", policy.budget(state.census.gpu_nodes)),
         _gauge("disrupted_nodes", "How many count against that budget.", sum(slot.disruptive for slot in state.slots)),
+        *_fence_families(controller),
+        _gauge("repairs_waiting_for_jobs", "How many repairs wait for their nodes' jobs to finish.", waiting),
         _family("repairs", "GpuRepair objects, by phase.", [({"phase": phase}, phases[phase]) for phase in Phase]),
         _family(
             "repair_phase_start_timestamp_seconds",
-            "When a node's latest repair entered its phase. A finished one shows for a day, or while it is held.",
+            "When a node's latest repair entered its phase. An ended one shows for a day, or while held or fenced.",
             [(_labels(repair), repair.since.timestamp()) for repair in latest],
+        ),
+    ]
+
+
+def _fence_families(controller: Controller) -> list[Family]:
+    state = controller.state
+    faulty = [repair for repair in state.faulty.values() if repair.status.fence]
+    fenced = sum(name in state.nodes.items and state.nodes.items[name].fenced for name in state.fences)
+    unfenced = {repair.node for repair in faulty if repair.status.fence == OVER_CAP}
+    labels = [
+        {"node": each.node, "repair": each.name, "checks": ",".join(each.status.faults), "state": each.status.fence}
+        for each in faulty
+    ]
+    cap = controller.policy.fence.cap(state.census.gpu_nodes)
+    return [
+        _gauge("fence_cap_nodes", "How many nodes may be fenced at once.", cap),
+        _gauge("fenced_nodes", "How many nodes have the fence's taint.", fenced),
+        _gauge("unfenced_nodes", "How many have a confirmed fault, and stay open because of the cap.", len(unfenced)),
+        _family(
+            "node_fence", "A node's confirmed faults, and whether new work is kept off.", [(each, 1) for each in labels]
         ),
     ]
 
@@ -69,6 +96,8 @@ def _latest(controller: Controller, node: str) -> Repair | None:
     if case.current or not case.repairs:
         return case.current
     last = case.repairs[-1]
+    if last.status.faults:
+        return last
     if last.status.released or clock.now() >= last.since + _SHOWN_AFTER_THE_END:
         return None
     return last

@@ -6,6 +6,7 @@ KIND = "GpuRepair"
 
 # On a GpuRepair
 NODE_LABEL = f"{GROUP}/node"
+PLAN_LABEL = f"{GROUP}/plan"
 APPROVE = f"{GROUP}/approve"
 CANCEL = f"{GROUP}/cancel"
 RELEASE = f"{GROUP}/release"
@@ -16,7 +17,12 @@ REMEDIATE_LABEL = f"{GROUP}/remediate"
 PAUSE_LABEL = f"{GROUP}/pause-gpu-clients"
 HOLD = f"{GROUP}/hold"
 TICKET = f"{GROUP}/last-ticket"
+FENCE = f"{GROUP}/unhealthy"  # a taint
+FENCE_TICKET = f"{GROUP}/last-fence"
 CONDITION = "GpuRepair"
+
+# On any pod
+DO_NOT_DISRUPT = f"{GROUP}/do-not-disrupt"
 
 # The fleet's ConfigMap, and on it
 FLEET = "gpu-repair-fleet"

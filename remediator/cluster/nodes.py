@@ -21,6 +21,8 @@ _CONTROL_PLANE_LABELS = {
 _UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 _KURED_REBOOTING = "weave.works/kured-reboot-in-progress"
 _KURED_LOCK = "weave.works/kured-node-lock"
+_DO_NOT_DISRUPT = (names.DO_NOT_DISRUPT, "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,8 @@ class Hold(Stored):
     annotations: tuple[str, ...] = ()
     paused: bool = False
     version: int = 1
+    ticket: int = 0
+    abandoned: datetime | None = None  # since when its GpuRepair is gone without having let go
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +66,15 @@ class Node:
     hold: Hold | None = None
     ticket: int = 0
     condition: Condition | None = None
+    machine: str = ""  # the kubelet's system UUID or machine ID
+    paused: bool = False  # it has our label that pauses GPU clients
+    fenced: bool = False
+    fence_ticket: int = 0  # that of the last place under the fence's cap that it gave back
+    other_taints: tuple[Json, ...] = field(default=(), compare=False)  # whole, since a patch replaces the list
+
+    @property
+    def cordoned_by_others(self) -> bool:
+        return self.unschedulable and not (self.hold and self.hold.cordon == "ours")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +91,13 @@ class Pod:
     ready: bool = True
     terminating: bool = False
     refusal: str = ""  # what the API server last said to its eviction
+    do_not_disrupt: bool = False
+    owner: str = ""  # its controller's kind and name
+
+    @property
+    def is_spared(self) -> bool:
+        """Return whether a deferrable repair waits for it: it would not be restarted, or has asked not to be."""
+        return (self.job or self.bare or self.do_not_disrupt) and not self.terminating
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -100,7 +120,10 @@ def parse_node(item: Json) -> Node:
     paused = [value for value in operator.values() if value.startswith("paused-") and value != OUR_PAUSE]
     if upgrade in ("", "upgrade-done"):
         upgrade = min(paused, default="")
-    ticket = annotations.get(names.TICKET, "")
+    hold = _hold(annotations[names.HOLD]) if names.HOLD in annotations else None
+    taints = spec.get("taints") or ()
+    other_taints = tuple(taint for taint in taints if not _is_fence(taint))
+    identity = status.get("nodeInfo") or {}
     return Node(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -109,7 +132,7 @@ def parse_node(item: Json) -> Node:
         unschedulable=spec.get("unschedulable", False),
         taints=frozenset(
             f"{taint['key']}={taint.get('value', '')}"
-            for taint in spec.get("taints") or ()
+            for taint in other_taints
             if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith("node.kubernetes.io/")
         ),
         control_plane=not _CONTROL_PLANE_LABELS.isdisjoint(labels),
@@ -121,9 +144,14 @@ def parse_node(item: Json) -> Node:
         kured=_KURED_REBOOTING in annotations,
         operator_labels=operator,
         annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if key in annotations),
-        hold=_hold(annotations[names.HOLD]) if names.HOLD in annotations else None,
-        ticket=int(ticket) if ticket.isdecimal() and len(ticket) < 16 else 0,
+        hold=hold,
+        ticket=hold.ticket if hold and hold.ticket else _ticket(annotations.get(names.TICKET, "")),
         condition=ours and Condition(ours["status"] == "True", ours.get("reason", ""), ours.get("message", "")),
+        machine=identity.get("systemUUID") or identity.get("machineID", ""),
+        paused=names.PAUSE_LABEL in labels,
+        fenced=len(other_taints) < len(taints),
+        fence_ticket=_ticket(annotations.get(names.FENCE_TICKET, "")),
+        other_taints=other_taints,
     )
 
 
@@ -131,7 +159,8 @@ def parse_pod(item: Json) -> Pod:
     metadata, spec, status = item["metadata"], item["spec"], item.get("status") or {}
     containers = [*spec["containers"], *spec.get("initContainers", ())]
     volumes = spec.get("volumes") or ()
-    owner = next((owner["kind"] for owner in metadata.get("ownerReferences", ()) if owner.get("controller")), "")
+    controller = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+    owner = controller["kind"] if controller else ""
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -149,6 +178,8 @@ def parse_pod(item: Json) -> Pod:
         local_data=any("emptyDir" in volume and volume["emptyDir"].get("medium") != "Memory" for volume in volumes),
         ready=any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ()),
         terminating="deletionTimestamp" in metadata,
+        do_not_disrupt=_asks_not_to_be_disrupted(metadata.get("annotations") or {}),
+        owner=f"{owner}/{controller.get('name', '')}" if controller else "",
     )
 
 
@@ -166,6 +197,19 @@ def parse_kured(item: Json) -> KuredLock:
         return KuredLock(version, (None,))
 
 
+def _is_fence(taint: Json) -> bool:
+    return bool(taint["key"] == names.FENCE and taint["effect"] == "NoSchedule")
+
+
+def _ticket(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 16 else 0
+
+
+def _asks_not_to_be_disrupted(annotations: Mapping[str, str]) -> bool:
+    unsafe = not switched_on(annotations.get(_SAFE_TO_EVICT, "true"))
+    return unsafe or any(switched_on(annotations.get(key)) for key in _DO_NOT_DISRUPT)
+
+
 def _is_gpu_plugin(name: str, containers: list[Json], volumes: Sequence[Json]) -> bool:
     """Recognise the GPU device plugin by its use of the kubelet's socket, leaving out NVIDIA's network plugins."""
     paths = (volume.get("hostPath", {}).get("path", "").rstrip("/") for volume in volumes)
@@ -181,10 +225,10 @@ def _expiry(holder: Json) -> datetime | None:
 
 
 def _hold(text: str) -> Hold:
-    """Read the hold annotation. An unreadable one claims nothing, so the cordon stays for a person to lift."""
+    """Read the hold annotation. An unreadable one claims nothing, and is written anew from its GpuRepair."""
     try:
         return codec.load(Hold, json.loads(text))
-    except ValueError:
+    except (ValueError, RecursionError):
         return Hold()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, cast
 from zoneinfo import ZoneInfo
 
-from exporter.checks.catalogue import REPAIR_KINDS
+from exporter.checks.catalogue import BY_NAME, REPAIR_KINDS
 from exporter.config_file import Section, load_yaml
 from remediator.cluster import windows
 from remediator.cluster.windows import Window
@@ -25,14 +25,30 @@ ATTEMPT_PERIOD = timedelta(hours=24)
 _KEYS = (
     *("version", "dryRun", "automatic", "repairs", "maxDisrupted", "maxInPlace", "windows", "timeZone", "attempts"),
     *("stopAfterFailures", "rebootOnlyControlPlane", "kuredDaemonSet", "drain", "timeouts", "retryAfter", "retention"),
+    *("fence", "fenceOnly"),
 )
 
 
 @dataclass(frozen=True)
 class Drain:
-    wait_for_jobs: timedelta = timedelta(0)
+    wait_for_jobs: timedelta = timedelta(hours=24)
     force: bool = False
     delete_empty_dir_data: bool = False
+
+
+@dataclass(frozen=True)
+class Fence:
+    enabled: bool = True
+    max_nodes: int = 20
+    percentage: bool = True  # of the GPU nodes
+    extra_checks: frozenset[str] = frozenset()
+
+    def cap(self, gpu_nodes: int) -> int:
+        return max(1, gpu_nodes * self.max_nodes // 100) if self.percentage else self.max_nodes
+
+    def covers(self, check: str, impact: str) -> bool:
+        """Return whether a node is fenced for a failure of this check that has this impact."""
+        return self.enabled and (impact != "alert_only" or check in self.extra_checks)
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,13 @@ class Policy:
     timeouts: Timeouts = Timeouts()
     retry_after: timedelta = timedelta(minutes=5)
     retention: timedelta = timedelta(days=7)
+    fence: Fence = Fence()
+    fence_only: bool = False
+
+    def takes_up(self, check: str) -> bool:
+        """Return whether an alert for this check opens a GpuRepair, either to repair the node or only to fence it."""
+        row = BY_NAME.get(check)
+        return row is not None and (row.repairer == "automatic" or self.fence.covers(check, row.impact))
 
     def mode(self, repairs: Iterable[str]) -> Mode:
         """Return the strictest mode of these repairs. One that only a newer agent knows needs approval."""
@@ -81,11 +104,14 @@ def load(path: Path) -> Policy:
     file, default = Section(str(path), data, _KEYS), Policy()
     if file.get("version", 0) != 1:
         raise file.error("version", "expected `version: 1`")
-    raw = {str(key).lower(): value for key, value in cast(dict[object, object], data).items()}
+    raw = _lower_case(data)
     drain = file.section("drain", ("waitForJobs", "force", "deleteEmptyDirData"))
     limits = [each.name for each in fields(Timeouts)]
     timeouts = file.section("timeouts", limits)
-    max_disrupted, percentage = _budget(file, raw.get("maxdisrupted"))
+    max_disrupted, percentage = _share(file, "maxDisrupted", raw, "1")
+    fence, fence_only = _fence(file, raw), file.get("fenceOnly", False)
+    if fence_only and not fence.enabled:
+        raise file.error("fenceOnly", "would do nothing, since fence.enabled is false")
     return Policy(
         dry_run=file.get("dryRun", False),
         automatic=file.get("automatic", False),
@@ -107,7 +133,22 @@ def load(path: Path) -> Policy:
         timeouts=Timeouts(*(_deadline(timeouts, name, getattr(default.timeouts, name)) for name in limits)),
         retry_after=_span(file, "retryAfter", default.retry_after),
         retention=_span(file, "retention", default.retention),
+        fence=fence,
+        fence_only=fence_only,
     )
+
+
+def _lower_case(mapping: object) -> dict[str, object]:
+    return {str(key).lower(): value for key, value in cast(dict[object, object], mapping or {}).items()}
+
+
+def _fence(file: Section, raw: Mapping[str, object]) -> Fence:
+    section = file.section("fence", ("enabled", "maxNodes", "extraChecks"))
+    max_nodes, percentage = _share(section, "maxNodes", _lower_case(raw.get("fence")), "20%")
+    checks = frozenset(name.strip().lower() for name in section.texts("extraChecks"))
+    if strangers := sorted(checks - BY_NAME.keys()):
+        raise section.error("extraChecks", f"there is no check named {strangers[0][:60]!r}; docs/runbook.md lists them")
+    return Fence(section.get("enabled", True), max_nodes, percentage, checks)
 
 
 def _modes(file: Section, path: str) -> dict[str, Mode]:
@@ -117,10 +158,12 @@ def _modes(file: Section, path: str) -> dict[str, Mode]:
     return {name: cast(Mode, section.choice(name, _MODES, mode)) for name, mode in _DEFAULT_MODES.items()}
 
 
-def _budget(file: Section, value: object) -> tuple[int, bool]:
-    match = re.fullmatch(r"([1-9][0-9]{0,5})( ?%)?", "1" if value is None else str(value).strip())
+def _share(section: Section, key: str, raw: Mapping[str, object], default: str) -> tuple[int, bool]:
+    """Read a number of nodes, and whether it is a percentage."""
+    value = raw.get(key.lower())
+    match = re.fullmatch(r"([1-9][0-9]{0,5})( ?%)?", default if value is None else str(value).strip())
     if not match or (match[2] and int(match[1]) > 100):
-        raise file.error("maxDisrupted", 'expected a number from 1, or a percentage from "1%" to "100%"')
+        raise section.error(key, 'expected a number from 1, or a percentage from "1%" to "100%"')
     return int(match[1]), bool(match[2])
 
 

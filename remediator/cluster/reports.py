@@ -15,7 +15,8 @@ def plan(checks: tuple[str, ...], made: Plan) -> gpurepair.PlanStatus:
     return gpurepair.PlanStatus(
         checks=checks,
         findings=tuple(
-            gpurepair.Finding(each.name, text(each.summary), _lines(each.evidence)) for each in made.findings
+            gpurepair.Finding(each.name, text(each.summary), _lines(each.evidence), each.impact or "")
+            for each in made.findings
         ),
         unknown=text("; ".join(f"{each.name}: {each.summary}" for each in made.unknown)),
         refused=text(made.refused or ""),

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 from remediator.cluster import clock, codec, fleet, names
 from remediator.cluster.api import NODES, STRATEGIC, Api, ApiError, repairs_path
@@ -13,20 +15,23 @@ from remediator.cluster.decide.view import (
     NodeAction,
     Prune,
     SetCondition,
+    SetFence,
     SetHold,
     SetLedger,
     SetMetadata,
     SetStatus,
 )
 from remediator.cluster.fleet import Ledger
-from remediator.cluster.gpurepair import OPEN, Phase, Repair, Status
-from remediator.cluster.nodes import Pod
+from remediator.cluster.gpurepair import OPEN, Eviction, Phase, Repair, Status
+from remediator.cluster.nodes import Node, Pod
 from remediator.cluster.state import State
 
 _log = logging.getLogger(__name__)
 
 _EVICTION_PAUSE = 5
 _REFUSAL_MEMORY = 120
+_MOST_EVICTIONS = 250  # on one GpuRepair
+_TRIES = 5
 _WARNINGS = {Phase.FAILED, Phase.REFUSED}
 _NO_EVENT = {Phase.PENDING, Phase.QUEUED, Phase.VERIFYING}
 
@@ -47,18 +52,23 @@ class Writer:
             case SetStatus(repair, status):
                 await self._patch_repair(repair, {"status": codec.dump(status)}, "/status")
                 await self._announce(repair, status)
-            case SetMetadata(repair, label, finalizers):
-                metadata = {"labels": {names.NODE_LABEL: label}, "finalizers": list(finalizers)}
+            case SetMetadata(repair, label, finalizers, plan):
+                labels = {names.NODE_LABEL: label, names.PLAN_LABEL: plan or None}
+                metadata = {"labels": labels, "finalizers": list(finalizers)}
                 await self._patch_repair(repair, {"metadata": metadata})
             case Prune(repair):
                 only_if = {"preconditions": {"uid": repair.uid, "resourceVersion": str(repair.version)}}
                 await self._api.call("DELETE", f"{self._repairs}/{repair.name}", only_if)
             case SetHold():
                 await self._set_hold(action)
+            case SetFence(node):
+                await self._patch_node(node, {"metadata": {"annotations": {}}}, action)
             case SetCondition():
                 await self._set_condition(action)
-            case Evict(pods):
-                await asyncio.gather(*map(self._evict, pods))
+            case Evict(pods, owner):
+                done = await asyncio.gather(*map(self._evict, pods))
+                if owner and any(done):
+                    await self._record(owner, [pod for pod, evicted in zip(pods, done, strict=True) if evicted])
 
     async def create_ledger(self, ledger: Ledger) -> None:
         body = {"metadata": {"name": names.FLEET}, "data": fleet.data(ledger)}
@@ -90,9 +100,19 @@ class Writer:
         body: Json = {"metadata": {"annotations": {**action.annotations, **ours}, "labels": dict(action.labels)}}
         if action.unschedulable != node.unschedulable:
             body["spec"] = {"unschedulable": action.unschedulable or None}
-        self._state.nodes.put(await self._api.patch(f"{NODES}/{node.name}", node.version, body))
-        if "spec" in body:
+        await self._patch_node(node, body, action.fence)
+        if action.unschedulable != node.unschedulable:
             _log.info("cordoned" if action.unschedulable else "uncordoned", extra={"node": node.name})
+
+    async def _patch_node(self, node: Node, body: Json, fence: SetFence | None) -> None:
+        if fence and fence.ticket != node.fence_ticket:
+            body["metadata"]["annotations"][names.FENCE_TICKET] = str(fence.ticket)
+        if fence and fence.fenced != node.fenced:
+            ours = [{"key": names.FENCE, "effect": "NoSchedule"}] if fence.fenced else []
+            body.setdefault("spec", {})["taints"] = [*node.other_taints, *ours] or None
+        self._state.nodes.put(await self._api.patch(f"{NODES}/{node.name}", node.version, body))
+        if fence and fence.fenced != node.fenced:
+            _log.info("fenced" if fence.fenced else "lifted the fence", extra={"node": node.name})
 
     async def _set_condition(self, action: SetCondition) -> None:
         """Set our condition on a Node. The patch is strategic, since a plain merge would replace the kubelet's."""
@@ -104,18 +124,46 @@ class Writer:
         body = {"status": {"conditions": [condition]}}
         self._state.nodes.put(await self._api.call("PATCH", f"{NODES}/{action.node.name}/status", body, kind=STRATEGIC))
 
-    async def _evict(self, pod: Pod) -> None:
+    async def _evict(self, pod: Pod) -> bool:
+        """Ask for a pod's eviction, and return whether the API server has agreed."""
         now = clock.monotonic()
         self._refusals = {uid: last for uid, last in self._refusals.items() if now < last[0] + _REFUSAL_MEMORY}
         if pod.uid in self._refusals and now < self._refusals[pod.uid][0] + _EVICTION_PAUSE:
-            return
+            return False
         eviction: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
         eviction["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
         try:
             await self._api.call("POST", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", eviction)
-            _log.info("evicted", extra={"pod": str(pod)})
         except ApiError as error:
             self._refusals[pod.uid] = (now, str(error))
+            return False
+        _log.info("evicted", extra={"pod": str(pod), "owner": pod.owner})
+        return True
+
+    async def _record(self, repair: Repair, pods: Sequence[Pod]) -> None:
+        """Record evictions where the pods' owners will look, and where whoever runs the cluster will."""
+        message = (
+            f"Evicted from {repair.node} for the repair of {', '.join(repair.attempt.faults)}. "
+            f"See `kubectl -n {repair.namespace} describe gpurepair {repair.name}`."
+        )
+        about = (
+            {"apiVersion": "v1", "kind": "Pod", "name": p.name, "uid": p.uid, "namespace": p.namespace} for p in pods
+        )
+        await asyncio.gather(*(self._event(each, "EvictedForGpuRepair", message, warning=True) for each in about))
+        for tries_left in reversed(range(_TRIES)):
+            latest = self._state.repairs.items.get(repair.name)
+            if latest is None or latest.uid != repair.uid:
+                return
+            known = {each.uid for each in latest.status.evicted}
+            news = [Eviction(str(pod), pod.uid, pod.owner, clock.now()) for pod in pods if pod.uid not in known]
+            status = replace(latest.status, evicted=(*latest.status.evicted, *news)[-_MOST_EVICTIONS:])
+            try:
+                await self._patch_repair(latest, {"status": codec.dump(status)}, "/status")
+                break
+            except ApiError as error:
+                if error.status != 409 or not tries_left:
+                    raise
+            await self._state.repairs.refresh(repair.name)
 
     async def _announce(self, repair: Repair, status: Status) -> None:
         before = repair.status
@@ -138,7 +186,7 @@ class Writer:
             await self._event(about, reason, message, warning=reason in (*_WARNINGS, "AttemptFailed"))
 
     async def _event(self, about: Json, reason: str, message: str, warning: bool) -> None:
-        namespace = self._state.namespace
+        namespace = about.get("namespace", self._state.namespace)
         event = {
             "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.{time.time_ns():x}"},
             "involvedObject": about | {"namespace": namespace},

@@ -364,13 +364,6 @@ def test_a_drain_never_forces_by_default_and_names_its_blocker(broken, pod, allo
     assert outcome == ("Succeeded" if allowing else "Failed DrainBlocked")
 
 
-def test_jobs_may_be_waited_for(broken):
-    cluster = with_pods(broken(RESET, Policy(drain=Drain(wait_for_jobs=timedelta(hours=2)))))
-    cluster.add_pod("a", "job", gpus=1, restartPolicy="Never")
-    assert (cluster.settle().wait(minutes=119).outcome("a"), cluster.evicted) == ("Draining held", [])
-    assert (cluster.wait(minutes=1).outcome("a"), cluster.evicted) == ("Succeeded", ["job", "training"])
-
-
 def test_a_node_that_cannot_be_cordoned_is_not_drained_and_the_repair_is_given_up(broken):
     cluster = with_pods(broken(RESET))
     cluster.replicas[0].connection.refuses = lambda request: "spec" in (request.body or {})
@@ -402,10 +395,12 @@ def test_a_write_that_keeps_failing_is_not_tried_ever_faster(broken):
     assert 20 <= len(refused) <= 40
 
 
-def test_somebody_elses_cordon_and_annotations_stay(broken):
+def test_somebody_elses_cordon_calls_for_approval_and_stays_with_their_annotations(broken):
     theirs = AUTOSCALER_ANNOTATIONS[1]
-    cluster = broken(RESET, unschedulable=True, annotations={theirs: "true"}).settle()
-    node = cluster.nodes["a"]
+    cluster = with_pods(broken(RESET, AUTOMATIC, unschedulable=True, annotations={theirs: "true"})).settle()
+    assert (cluster.outcome("a"), cluster.evicted) == ("AwaitingApproval Cordoned", [])
+    cluster.approve("a-1")
+    node = cluster.settle().nodes["a"]
     assert (cluster.outcome("a"), node.unschedulable, node.annotations) == ("Succeeded", True, {theirs})
 
 
@@ -461,16 +456,21 @@ def test_an_incident_gets_one_reboot(broken):
     assert (cluster.settle().outcome("a"), cluster.ran("a")) == ("Refused AlreadyRebooted", ["reboot"])
 
 
-def test_two_failed_attempts_end_in_quarantine(broken):
+def test_a_fault_of_software_that_resists_two_attempts_stays_fenced_and_blames_no_gpu(broken):
     cluster = with_pods(broken(CDI, incurable="a"))
     assert (cluster.settle().outcome("a"), cluster.ran("a")) == ("Queued Retry", ["cdi"])
-    assert (cluster.wait(minutes=5).outcome("a"), cluster.ran("a")) == ("Failed Quarantined held", ["cdi", "cdi"])
-    assert (cluster.cordoned(), cluster.evicted, cluster.alert("a", CDI)) == (["a"], [], "held")
+    assert (cluster.wait(minutes=5).outcome("a"), cluster.ran("a")) == ("Failed RepairFailed", ["cdi", "cdi"])
+    cluster.alert("a", CDI)
+    assert (cluster.settle().outcome("a"), cluster.fenced(), cluster.evicted) == ("Refused AttemptsSpent", ["a"], [])
+    assert cluster.hosts["a"].engine.report()[REPLACE].status == "pass"
 
 
 def test_a_quarantine_that_is_switched_off_says_why_it_was_due(broken):
-    cluster = broken(CDI, switched_off(Policy(attempts=1), "quarantine"), incurable="a").settle()
-    assert (cluster.outcome("a"), cluster.cordoned()) == ("Failed RepairFailed", [])
+    cluster = broken(RESET, switched_off(Policy(attempts=1), "quarantine"), incurable="a").settle()
+    assert cluster.outcome("a") == "Failed RepairFailed held"
+    assert cluster.latest("a").status.message.endswith(
+        f"-n gpu annotate gpurepair a-1 --overwrite {names.RELEASE}=true"
+    )
     assert "still fails after 1 attempts" in cluster.latest("a").status.message
 
 
@@ -498,16 +498,15 @@ def test_the_cap_holds_against_a_tool_that_uncordons_the_node(make_cluster, phas
     assert cluster.ran("a") == ["reboot", "reboot"]
 
 
-def test_the_cap_holds_for_a_node_that_registers_anew_at_each_boot(make_cluster):
-    cluster = make_cluster(AUTOMATIC)
+@pytest.mark.parametrize(("same_machine", "third"), [(True, "Failed Quarantined held"), (False, "Succeeded")])
+def test_attempts_go_with_the_machine_and_not_with_its_node(make_cluster, same_machine, third):
+    cluster = make_cluster()
     for _ in range(3):
-        cluster.hosts["a"].stalls = True
-        cluster.break_node("a", REBOOT)
-        outcome = cluster.settle().outcome("a")
-        cluster.delete_node("a")
+        cluster.delete_node("a", keep_machine=same_machine)
         cluster.add_node("a")
+        cluster.break_node("a", RESET)
         cluster.settle()
-    assert outcome == "Failed Quarantined held"
+    assert cluster.outcome("a") == third
 
 
 def test_a_small_fault_beside_a_grave_one_does_not_use_up_its_attempts(broken):
@@ -625,7 +624,7 @@ def test_a_deleted_ledger_is_rebuilt_with_the_repairs_under_way(broken):
     cluster.hosts["a"].stalls = True
     before = cluster.settle().fleet.ledger
     cluster.server.request("DELETE", FLEET)
-    assert (cluster.settle().fleet.ledger, cluster.cordoned()) == (before, ["a"])
+    assert (cluster.settle().fleet.ledger.slots, cluster.cordoned()) == (before.slots, ["a"])
 
 
 @pytest.mark.parametrize(

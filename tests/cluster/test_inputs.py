@@ -41,12 +41,10 @@ def test_repeats_share_a_key_and_a_new_firing_has_another():
     [
         {"alertname": "NvidiaGpuXidWarning"},
         {"alertname": "NvidiaGpuThermalSlowdown"},
-        {"check": "packages_broken"},
-        {"check": "driver_not_expected"},
         {"check": "cdi_stale; reboot", "alertname": "$(reboot)"},
     ],
 )
-def test_an_alert_with_no_unattended_repair_is_dropped(labels):
+def test_an_alert_that_names_no_check_is_dropped(labels):
     found = parsed(alert("a", **labels))
     assert (found.hints, found.dropped) == ((), {"no_repair": 1})
 

@@ -22,7 +22,10 @@ spec:
       {{- end }}
     spec:
       {{- include "nvidia-gpu-exporter.pod" . | trim | nindent 6 }}
-      {{- with pick .Values "runtimeClassName" "hostPID" "hostNetwork" "nodeSelector" "tolerations" | merge (pick $mounted "volumes") | include "nvidia-gpu-exporter.given" }}
+      {{- with pick .Values "runtimeClassName" "hostPID" "hostNetwork" "nodeSelector" | merge (pick $mounted "volumes") | include "nvidia-gpu-exporter.given" }}
+      {{- nindent 6 . }}
+      {{- end }}
+      {{- with include "nvidia-gpu-exporter.tolerations" (list . .Values.tolerations) }}
       {{- nindent 6 . }}
       {{- end }}
       {{- with include "nvidia-gpu-exporter.gpuAffinity" . }}

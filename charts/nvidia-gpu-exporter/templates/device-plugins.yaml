@@ -57,6 +57,9 @@ spec:
         {{- range $vendor.resources }}
         - {key: {{ . }}, operator: Exists, effect: NoSchedule}
         {{- end }}
+        {{- if $.Values.remediator.enabled }}
+        - {key: nvidia-gpu-exporter.io/unhealthy, operator: Exists, effect: NoSchedule}
+        {{- end }}
         {{- with $host.tolerations | default $.Values.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -29,7 +29,10 @@ spec:
       {{- $pod = mustMergeOverwrite $pod (dict "serviceAccountName" $account "automountServiceAccountToken" false "hostPID" true) }}
       {{- end }}
       {{- toYaml $pod | nindent 6 }}
-      {{- range $key := list "nodeSelector" "affinity" "tolerations" }}
+      {{- with include "nvidia-gpu-exporter.tolerations" (list . ($host.tolerations | default .Values.tolerations)) }}
+      {{- nindent 6 . }}
+      {{- end }}
+      {{- range $key := list "nodeSelector" "affinity" }}
       {{- with index $host $key | default (index $.Values $key) }}
       {{ $key }}:
         {{- toYaml . | nindent 8 }}

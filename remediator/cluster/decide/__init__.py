@@ -6,4 +6,6 @@ the resourceVersion that it was decided on:
 1. A repair gets a numbered ticket from the fleet's one ledger, which is how the budget is counted (`queue`).
 2. The node records the last ticket used on it, so a late controller cannot cordon it again (`hold`).
 3. The ticket goes back only once the node shows that it has been let go.
+
+The fence's cap is kept in the same way (`fence`).
 """

@@ -1,46 +1,57 @@
 """Which pods must leave a node, which of them may be evicted now, and what keeps the others."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from remediator.cluster.decide.view import Context
-from remediator.cluster.gpurepair import Repair
+from remediator.cluster.gpurepair import DrainPlan, Repair
 from remediator.cluster.nodes import Node, Pod
 from remediator.cluster.policy import Drain
 
 _MOST_NAMED = 5
+_MOST_STORED = 50
 
 
 def is_overdue(repair: Repair, context: Context) -> bool:
-    """Return whether a drain has had all its time, including the time for which jobs are waited for."""
-    return context.overdue(repair.since, context.policy.drain.wait_for_jobs + context.policy.timeouts.drain)
+    return context.overdue(repair.since, context.policy.timeouts.drain)
 
 
 def leaving(pods: Sequence[Pod], repair: Repair, node: Node, context: Context) -> list[Pod]:
     if not repair.attempt.drains:
         return []
-    everything = repair.attempt.disruption == "reboot" and context.census.has_room_for(node)
-    return [pod for pod in pods if not pod.stays and (pod.uses_gpu or everything)]
+    return _leaving(pods, repair.attempt.disruption == "reboot", node, context)
+
+
+def planned(pods: Sequence[Pod], plan_hash: str, reboots: bool, node: Node, context: Context) -> DrainPlan:
+    """Return what a plan that drains would cost these pods. A reboot also ends the jobs that it does not evict."""
+    evicted = [pod for pod in _leaving(pods, reboots, node, context) if not pod.terminating]
+    jobs = [pod for pod in pods if not pod.stays and (pod.uses_gpu or reboots) and pod.is_spared]
+    return DrainPlan(plan_hash, _names(evicted), _names(jobs))
 
 
 def evictable(pods: Sequence[Pod], repair: Repair, context: Context) -> tuple[Pod, ...]:
     """Return the pods to evict now. While one pod must be waited for, none is evicted, as that would gain nothing."""
-    if any(_obstacle(pod, context.policy.drain) for pod in pods) or _jobs(pods, repair, context):
+    if any(_obstacle(pod, rules(repair, context)) for pod in pods):
         return ()
     return tuple(pod for pod in pods if not pod.terminating)
 
 
+def rules(repair: Repair, context: Context) -> Drain:
+    """Return the policy for this drain. A person who approves an eviction has seen the pods that have no controller."""
+    approved = repair.approval == repair.attempt.eviction_token
+    return replace(context.policy.drain, force=True) if approved else context.policy.drain
+
+
 def waiting_for(pods: Sequence[Pod], repair: Repair, context: Context) -> str:
-    if jobs := _jobs(pods, repair, context):
-        return f"Waiting for jobs to finish: {_listed([str(pod) for pod in jobs])}."
-    policy = context.policy.drain
+    policy = rules(repair, context)
     blocked = [f"{pod} ({obstacle})" for pod in pods if (obstacle := _obstacle(pod, policy))]
-    return f"Waiting for pods to leave: {_listed(blocked or [str(pod) for pod in pods])}."
+    return f"Waiting for pods to leave: {listed(blocked or [str(pod) for pod in pods])}."
 
 
 def blockers(pods: Sequence[Pod], policy: Drain) -> str:
     """Name the pods that kept a drain from finishing, each with its cause."""
     causes = {pod: _cause(pod, policy) for pod in pods}
-    return _listed([f"{pod} ({cause})" for pod, cause in causes.items() if cause] or [str(pod) for pod in pods])
+    return listed([f"{pod} ({cause})" for pod, cause in causes.items() if cause] or [str(pod) for pod in pods])
 
 
 def _cause(pod: Pod, policy: Drain) -> str:
@@ -49,9 +60,15 @@ def _cause(pod: Pod, policy: Drain) -> str:
     return _obstacle(pod, policy) or pod.refusal
 
 
-def _jobs(pods: Sequence[Pod], repair: Repair, context: Context) -> list[Pod]:
-    patient = context.now < repair.since + context.policy.drain.wait_for_jobs
-    return [pod for pod in pods if patient and pod.job and not pod.terminating]
+def _leaving(pods: Sequence[Pod], reboots: bool, node: Node, context: Context) -> list[Pod]:
+    everything = reboots and context.census.has_room_for(node)
+    return [pod for pod in pods if not pod.stays and (pod.uses_gpu or everything)]
+
+
+def _names(pods: Sequence[Pod]) -> tuple[str, ...]:
+    """Return the pods' names. Those with a GPU come first, in case the list must be cut."""
+    ordered = sorted(pods, key=lambda pod: (not pod.uses_gpu, str(pod)))
+    return tuple(map(str, ordered[:_MOST_STORED]))
 
 
 def _obstacle(pod: Pod, policy: Drain) -> str:
@@ -64,7 +81,7 @@ def _obstacle(pod: Pod, policy: Drain) -> str:
     return ""
 
 
-def _listed(texts: list[str]) -> str:
+def listed(texts: Sequence[str]) -> str:
     more = len(texts) - _MOST_NAMED
     named = ", ".join(sorted(texts)[:_MOST_NAMED])
     return f"{named} and {more} more" if more > 0 else named

@@ -3,12 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
-from remediator.cluster.decide import drain, hold
+from remediator.cluster import names
+from remediator.cluster.decide import damage, drain, hold
 from remediator.cluster.decide.blockers import Blocker, blocker
-from remediator.cluster.decide.triage import Ruling, describe, triage
+from remediator.cluster.decide.triage import Ruling, consent, describe, triage
 from remediator.cluster.decide.view import Case, Context, Evict, SetHold
 from remediator.cluster.gpurepair import (
+    DAMAGED,
+    DRAIN_BLOCKED,
+    JOBS,
+    NODE_DELETED,
     NODE_LOST,
+    NOT_ALLOCATABLE,
     OPEN,
     QUARANTINED,
     REPAIR_FAILED,
@@ -25,15 +31,17 @@ Next = Status | Evict | SetHold | None
 _LONGEST_MESSAGE = 1000
 _NO_PLACE = Blocker("Budget", "Waiting for a place in the budget.")
 _SILENT = "The node's agent did not answer within remediator.policy.timeouts.agent. Nothing was repaired."
+_NO_NODE = (
+    "The Node was deleted in the middle of the repair. It keeps its place in the budget until it registers again, "
+    "its agent reports the repair's end, or remediator.policy.timeouts.repair has passed."
+)
 
 
 def advance(repair: Repair, case: Case, context: Context) -> Next:
     """Return the next status of the node's current repair, or the write that must come first."""
     node, status = case.node, repair.status
-    if node is None or (status.held and status.node_uid != node.uid):
-        if not repair.is_open:
-            return replace(status, held=False)
-        return _finish(repair, context, Phase.CANCELLED, "NodeDeleted", "The node no longer exists.")
+    if node is None or not case.is_this_machines(repair) or (status.held and status.node_uid != node.uid):
+        return _without_its_node(repair, case, context)
     interrupted = repair.is_ending or hold.is_uncordoned(node, repair)
     if not repair.is_open:
         return replace(status, held=False, released=True) if interrupted else None
@@ -58,11 +66,40 @@ def in_line(repair: Repair, context: Context) -> Status:
 
 
 def needs_pods(case: Case) -> bool:
+    """Return whether the next step may evict pods, and so must see them as they are now."""
     repair = case.current
     if repair is None or case.node is None or not hold.is_marked(case.node, repair):
         return False
     phase = repair.status.phase
     return phase == Phase.DRAINING or (phase == Phase.VERIFYING and bool(repair.status.device_plugins))
+
+
+def plans_with_pods(case: Case, context: Context, again: bool) -> bool:
+    """Return whether a waiting repair needs the node's pods listed: for a new plan, before it begins, or `again`.
+
+    Pods are not watched, since a large cluster has far more of them than the controller should hold.
+    """
+    repair = case.current
+    plan = repair.report.plan if repair else None
+    if repair is None or repair.status.phase not in WAITING or plan is None or not (plan.steps and plan.drains):
+        return False
+    known = repair.status.drain
+    if known is None or known.plan_hash != plan.hash or (case.slot(context.fleet) and not repair.status.held):
+        return True
+    return again and bool(known.pods or known.jobs or repair.status.phase == Phase.AWAITING_APPROVAL)
+
+
+def _without_its_node(repair: Repair, case: Case, context: Context) -> Status | None:
+    """Deal with a repair whose Node has been deleted. Its machine may still be at work, and may register again."""
+    node, status, run = case.node, repair.status, repair.report.run
+    at_work = status.phase == Phase.REPAIRING and (run.is_open if run else status.reason == DAMAGED)
+    if node is None and at_work and not context.overdue(repair.since, context.policy.timeouts.repair):
+        return replace(status, message=_NO_NODE, cancelling=status.cancelling or repair.is_ending)
+    if node and case.is_this_machines(repair) and (at_work or (node.machine and status.machine)):
+        return replace(status, node_uid=node.uid, found=hold.found(node))  # It is then marked like the old one.
+    if not repair.is_open:
+        return replace(status, held=False)
+    return _finish(repair, context, Phase.CANCELLED, NODE_DELETED, "The node no longer exists.")
 
 
 def _cancelled(repair: Repair, context: Context) -> Status:
@@ -72,7 +109,19 @@ def _cancelled(repair: Repair, context: Context) -> Status:
     return _finish(repair, context, Phase.CANCELLED, reason, "Somebody cancelled it.")
 
 
+def _with_pods(repair: Repair, case: Case, node: Node, context: Context) -> Repair:
+    """Return the repair with what its plan would cost the node's pods, and with the machine that the plan is for."""
+    status, plan = repair.status, repair.report.plan
+    if plan is None:
+        return repair
+    pods = status.drain if plan.drains else None
+    if plan.drains and case.pods is not None:
+        pods = drain.planned(case.pods, plan.hash, plan.reboots, node, context)
+    return replace(repair, status=replace(status, drain=pods, machine=node.machine or status.machine))
+
+
 def _waiting(repair: Repair, case: Case, node: Node, context: Context) -> Next:
+    repair = _with_pods(repair, case, node, context)
     status, ruled = repair.status, triage(repair, case, context)
     slot = case.slot(context.fleet)
     if slot and (slot.uid, slot.round) != (repair.uid, status.round):
@@ -93,7 +142,7 @@ def _waiting(repair: Repair, case: Case, node: Node, context: Context) -> Next:
     if ruled.phase == status.phase == Phase.PENDING and context.overdue(repair.since, context.policy.timeouts.agent):
         silent = Ruling(Phase.FAILED, ruled.reason or "AgentSilent", ruled.message or _SILENT)
         return _conclude(repair, silent, context)
-    return _enter(repair, context, ruled.phase, ruled.reason, ruled.message)
+    return _enter(repair, context, ruled.phase, ruled.reason, ruled.message, approval=ruled.approval)
 
 
 def _conclude(repair: Repair, ruled: Ruling, context: Context) -> Status:
@@ -120,14 +169,22 @@ def _begin(repair: Repair, attempt: Attempt, node: Node, context: Context, ticke
         gpus=max(node.gpu_capacity, repair.status.gpus) if out_of_service else 0,
         device_plugins=(),
         attempts=(*repair.status.attempts, attempt),
+        found=repair.status.found if repair.status.held else hold.found(node),
     )
 
 
 def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
     """Take the drain one step further. What would have blocked the repair also calls it off, until the drain ends."""
-    policy, attempt, report = context.policy, repair.attempt, repair.report
-    if node.opted_out or policy.dry_run or policy.mode(attempt.repairs) == "off":
-        return _again(repair, context, "withdrawn", "The policy no longer allows it.")
+    policy, attempt, report, slot = context.policy, repair.attempt, repair.report, case.slot(context.fleet)
+    if slot is None or slot.uid != repair.uid:
+        return _again(repair, context, "withdrawn", "It has lost its place in the budget.")
+    if case.pods is not None and attempt.drains:
+        pods_now = drain.planned(case.pods, attempt.plan_hash, attempt.disruption == "reboot", node, context)
+        current = replace(repair, status=replace(repair.status, drain=pods_now))
+    else:
+        current = repair
+    if objection := _objection(current, case, node, context):
+        return _again(current, context, "withdrawn", objection)
     if obstacle := blocker(attempt, repair, node, context):
         return _again(repair, context, "withdrawn", obstacle.message)
     if not report.confirmed:
@@ -142,15 +199,14 @@ def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
         return None
     pods = drain.leaving(case.pods, repair, node, context)
     if pods and overdue and not attempt.quarantines:
-        message = (
-            f"The drain did not finish, so nothing was repaired. In the way: {drain.blockers(pods, policy.drain)}."
-        )
-        return _finish(repair, context, Phase.FAILED, "DrainBlocked", message, "failed", held=_is_broken(repair))
+        in_the_way = drain.blockers(pods, drain.rules(repair, context))
+        message = f"The drain did not finish, so nothing was repaired. In the way: {in_the_way}."
+        return _finish(repair, context, Phase.FAILED, DRAIN_BLOCKED, message, held=repair.has_failed_disruptively)
     if pods and not overdue:
         status = _enter(repair, context, Phase.DRAINING, message=drain.waiting_for(pods, repair, context))
         evictable = drain.evictable(pods, repair, context)
         if evictable and status == repair.status:  # The status names the pods before any is evicted.
-            return Evict(evictable)
+            return Evict(evictable, repair)
         return status
     # The clients are paused last, because a pod cannot end while the plugin that gave it its GPU is away.
     if attempt.drains and not attempt.quarantines and not node.hold.paused:
@@ -161,6 +217,17 @@ def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
     return _enter(repair, context, Phase.REPAIRING, message=message, device_plugins=plugins, gpus=gpus)
 
 
+def _objection(repair: Repair, case: Case, node: Node, context: Context) -> str:
+    """Return why an admitted attempt may no longer begin on the node, or ""."""
+    policy, attempt = context.policy, repair.attempt
+    if node.opted_out or policy.dry_run or policy.fence_only or policy.mode(attempt.repairs) == "off":
+        return "The policy no longer allows it."
+    ruling = consent(attempt, repair, case, context)
+    if ruling is None:
+        return ""
+    return "The node has jobs that must be waited for." if ruling.reason == JOBS else "It needs an approval now."
+
+
 def _repairing(repair: Repair, case: Case, node: Node, context: Context, interrupted: bool) -> Next:
     """Follow the agent's run.
 
@@ -168,10 +235,18 @@ def _repairing(repair: Repair, case: Case, node: Node, context: Context, interru
     stays held until the agent reports its end.
     """
     attempt, run, timeouts = repair.attempt, repair.report.run, context.policy.timeouts
+    if repair.status.reason == DAMAGED:  # The agent's report may have been removed too, so its answer is awaited.
+        stopped = (run and not run.is_open) or context.overdue(repair.since, timeouts.repair)
+        return _finish(repair, context, Phase.FAILED, DAMAGED, damage.MESSAGE) if stopped else None
     if run is None:
         if interrupted:
             return _cancelled(repair, context)
+        drained = replace(repair, status=replace(repair.status, drain=None))
+        if objection := _objection(drained, case, node, context):
+            return _again(repair, context, "withdrawn", objection)
         return _silent(repair, context) if context.overdue(repair.since, timeouts.agent) else None
+    if run.state == "cancelled" and not interrupted:
+        return _finish(repair, context, Phase.CANCELLED, "ByRequest", "Its run on the node was cancelled.")
     if run.state == "cancelled":
         return _cancelled(repair, context)
     if run.state == "declined":
@@ -212,31 +287,21 @@ def _verifying(repair: Repair, case: Case, node: Node, context: Context) -> Next
             return _enter(repair, context, Phase.PENDING, round=status.round + 1, held=False)
         return _finish(repair, context, Phase.SUCCEEDED, "", repair.attempt.message)
     if context.overdue(repair.since, context.policy.timeouts.verify):
-        reason = "NotAllocatable" if node.ready else NODE_LOST
+        reason = NOT_ALLOCATABLE if node.ready else NODE_LOST
         return _finish(repair, context, Phase.FAILED, reason, f"The checks pass, but {problem}.", held=True)
     running = tuple(pod for pod in old if not pod.terminating)
-    return Evict(running) if running else None
+    return Evict(running, repair) if running else None
 
 
 def _silent(repair: Repair, context: Context) -> Status:
-    return _finish(repair, context, Phase.FAILED, "AgentSilent", _SILENT, held=_is_broken(repair))
+    return _finish(repair, context, Phase.FAILED, "AgentSilent", _SILENT, held=repair.has_failed_disruptively)
 
 
 def _again(repair: Repair, context: Context, outcome: str, message: str) -> Status:
     """End the attempt and ask for a new diagnosis. A node that a repair has left broken stays cordoned meanwhile."""
-    held = _is_broken(repair) or (outcome == "failed" and repair.attempt.disruptive)
+    held = repair.has_failed_disruptively or (outcome == "failed" and repair.attempt.disruptive)
     attempts = _closed(repair, context, outcome, message)
     return _enter(repair, context, Phase.PENDING, round=repair.status.round + 1, held=held, attempts=attempts)
-
-
-def _is_broken(repair: Repair) -> bool:
-    """Return whether a disruptive attempt has failed, and none has succeeded since."""
-    for attempt in reversed(repair.status.attempts):
-        if attempt.outcome == "succeeded":
-            return False
-        if attempt.outcome == "failed" and attempt.disruptive:
-            return True
-    return False
 
 
 def _finish(
@@ -249,6 +314,9 @@ def _finish(
     held: bool = False,
 ) -> Status:
     attempts = _closed(repair, context, outcome, message)
+    if held:
+        how = f" To give the node back: {repair.command(names.RELEASE, 'true')}"
+        message = message[: _LONGEST_MESSAGE - len(how)] + how
     return _enter(repair, context, phase, reason, message, held=held, attempts=attempts, device_plugins=())
 
 
@@ -265,6 +333,7 @@ def _closed(repair: Repair, context: Context, outcome: Any, message: str) -> tup
 def _enter(
     repair: Repair, context: Context, phase: Phase, reason: str = "", message: str = "", **changes: Any
 ) -> Status:
+    changes.setdefault("approval", "")
     if phase != repair.status.phase:
         changes |= {"since": context.now, "cancelling": False}
     return replace(repair.status, phase=phase, reason=reason, message=_line(message), **changes)

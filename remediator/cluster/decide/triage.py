@@ -1,13 +1,24 @@
 """From an agent's plan to what the policy makes of it: nothing, a refusal, a request for approval, or an attempt."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 from exporter.checks.catalogue import BY_NAME
+from exporter.checks.verdict import counted
 from remediator.cluster import names
+from remediator.cluster.decide import impact, record
+from remediator.cluster.decide.drain import listed
 from remediator.cluster.decide.view import Case, Context
-from remediator.cluster.gpurepair import DRY_RUN, Attempt, Phase, PlanStatus, Repair
-from remediator.cluster.policy import ATTEMPT_PERIOD
+from remediator.cluster.gpurepair import (
+    CANNOT_REPAIR,
+    DRAIN_BLOCKED,
+    DRY_RUN,
+    FENCE_ONLY,
+    JOBS,
+    Attempt,
+    Phase,
+    PlanStatus,
+    Repair,
+)
 
 _MOST_ADMISSIONS = 10
 
@@ -17,6 +28,7 @@ class Ruling:
     phase: Phase
     reason: str
     message: str
+    approval: str = ""  # the value that is asked for, if one approval may cover many nodes
 
 
 def triage(repair: Repair, case: Case, context: Context) -> Ruling | Attempt:
@@ -27,40 +39,90 @@ def triage(repair: Repair, case: Case, context: Context) -> Ruling | Attempt:
     if plan is None or plan.checks != repair.spec.checks:
         return Ruling(Phase.PENDING, "", "")
     if plan.refused:
-        return Ruling(Phase.REFUSED, "CannotRepair", plan.refused)
+        return Ruling(Phase.REFUSED, CANNOT_REPAIR, plan.refused)
     if not plan.steps and plan.unknown:
         return Ruling(Phase.PENDING, "Undiagnosed", plan.unknown)
     if not plan.steps:
         return Ruling(Phase.NOT_NEEDED, "Healthy", f"The agent finds no fault in {', '.join(plan.checks)}.")
+    drain = repair.status.drain
+    if plan.drains and (drain is None or drain.plan_hash != plan.hash):
+        return Ruling(Phase.PENDING, "Undiagnosed", "The controller has not been able to list the node's pods.")
     attempt = _attempt(plan, context)
     if ruling := _forbidden(attempt, repair, case, context):
         return ruling
-    if not attempt.quarantines and (spent := _spent(attempt, case, context)):
-        attempt = _quarantine(attempt, spent, context)
-        if ruling := _forbidden(attempt, repair, case, context):
-            return replace(ruling, message=f"{attempt.quarantine} {ruling.message}")
-    approved = repair.approval and repair.approval == attempt.token  # An agent may report an empty hash.
-    if context.policy.mode(attempt.repairs) == "approve" and not approved:
-        command = f"kubectl annotate gpurepair {repair.name} --overwrite {names.APPROVE}={attempt.token}"
-        return Ruling(Phase.AWAITING_APPROVAL, "", f"{describe(attempt)} needs approval: {command}")
-    return attempt
+    if not attempt.quarantines:
+        limit = context.policy.attempts
+        if spent := record.worn_out(attempt, case, context):
+            attempt = _quarantine(attempt, spent, context)
+            if ruling := _forbidden(attempt, repair, case, context):
+                return replace(ruling, message=f"{attempt.quarantine} {ruling.message}")
+        elif spent := record.incurable(attempt, case, context):
+            message = f"The repair of {', '.join(spent)} has failed {counted(limit, 'time')} in 24 hours."
+            return Ruling(Phase.REFUSED, "AttemptsSpent", message)
+    return consent(attempt, repair, case, context) or attempt
+
+
+def consent(attempt: Attempt, repair: Repair, case: Case, context: Context) -> Ruling | None:
+    """Return what the attempt must wait for from people: their approval, or the end of their jobs.
+
+    It is asked again up to the moment when the node begins the repair, since either answer can change.
+    """
+    approved = bool(attempt.token) and repair.approval in (attempt.token, attempt.eviction_token)
+    jobs = _jobs_to_spare(attempt, repair)
+    if not approved and (doubt := _doubt(attempt, case, context)):
+        reason, why = doubt
+        spared = " Even then it waits for the node's jobs." if jobs else ""
+        text = f"{describe(attempt)} needs approval{why}.{spared} To approve it"
+        # A doubt about this one node must not be settled by an approval that is meant for many.
+        return _asking(repair, reason, text, attempt.token, shared=not reason)
+    if not jobs:
+        return None
+    if context.now < repair.created + context.policy.drain.wait_for_jobs:
+        return Ruling(Phase.QUEUED, JOBS, f"Waiting for jobs to finish: {listed(jobs)}.")
+    text = f"{describe(attempt)} has waited remediator.policy.drain.waitForJobs for {listed(jobs)[:600]}. To evict them"
+    return _asking(repair, JOBS, text, attempt.eviction_token, shared=True)
 
 
 def describe(attempt: Attempt) -> str:
     return f"The repair ({', '.join(attempt.repairs)}; disruption: {attempt.disruption})"
 
 
+def _asking(repair: Repair, reason: str, text: str, token: str, shared: bool) -> Ruling:
+    message = f"{text}: {repair.command(names.APPROVE, token)}"
+    return Ruling(Phase.AWAITING_APPROVAL, reason, message, token if shared else "")
+
+
+def _doubt(attempt: Attempt, case: Case, context: Context) -> tuple[str, str] | None:
+    """Return the reason to ask a person, as a word and as the end of a sentence."""
+    node, limit = case.node, context.policy.attempts
+    # The GPU Operator and kured cordon nodes too. A repair waits for them, and needs nobody's word.
+    if attempt.drains and node and node.cordoned_by_others and not node.upgrade and not node.kured:
+        return "Cordoned", ", because somebody else has cordoned the node"
+    if attempt.disruptive and not attempt.quarantines and record.recurring(attempt, case, context):
+        return "Recurring", f", because the fault is back after {counted(limit, 'repair')} in 24 hours"
+    if attempt.drains and not attempt.quarantines and record.blocked_drains(case, context) >= limit:
+        return DRAIN_BLOCKED, f", because the node's drain was blocked {counted(limit, 'time')} in 24 hours"
+    return ("", "") if context.policy.mode(attempt.repairs) == "approve" else None
+
+
+def _jobs_to_spare(attempt: Attempt, repair: Repair) -> tuple[str, ...]:
+    plan, drain = repair.report.plan, repair.status.drain
+    urgent = attempt.urgent and (plan is None or impact.is_urgent(plan))
+    if urgent or not attempt.drains or drain is None or (attempt.token and repair.approval == attempt.eviction_token):
+        return ()
+    return drain.jobs
+
+
 def _attempt(plan: PlanStatus, context: Context) -> Attempt:
-    """Make an attempt of a plan. A node is not trusted, so a plan that reboots in any way counts as a reboot."""
-    reboots = plan.disruption == "reboot" or "reboot" in plan.repairs
-    repairs = (*plan.repairs, "reboot") if reboots else plan.repairs
+    repairs = (*plan.repairs, "reboot") if plan.reboots else plan.repairs
     return Attempt(
         started=context.now,
         plan_hash=plan.hash,
         checks=plan.checks,
         faults=_faults(plan),
         repairs=tuple(dict.fromkeys(repairs)),
-        disruption="reboot" if reboots else plan.disruption,
+        disruption="reboot" if plan.reboots else plan.disruption,
+        urgent=impact.is_urgent(plan),
     )
 
 
@@ -82,11 +144,14 @@ def _forbidden(attempt: Attempt, repair: Repair, case: Case, context: Context) -
     if policy.dry_run:
         mode = {"auto": "run", "approve": "wait for approval", "off": "be refused"}[policy.mode(attempt.repairs)]
         return Ruling(Phase.REFUSED, DRY_RUN, f"{describe(attempt)} would {mode}. This is a dry run.")
+    if policy.fence_only:
+        return Ruling(Phase.REFUSED, FENCE_ONLY, f"{describe(attempt)} is not run, since remediator.fenceOnly is set.")
     if off := [name for name in attempt.repairs if policy.repairs.get(name) == "off"]:
         return Ruling(Phase.REFUSED, "SwitchedOff", f"remediator.policy.repairs.{off[0]} is off.")
     if reboots and list(context.census.control_plane) == [case.name] and not policy.reboot_only_control_plane:
         message = (
-            "This is the only control-plane node. Reboot it yourself, or set remediator.policy.rebootOnlyControlPlane."
+            "This is the only control-plane node. Reboot it yourself, or set remediator.policy.rebootOnlyControlPlane. "
+            "A fence goes by itself once the checks pass."
         )
         return Ruling(Phase.REFUSED, "OnlyControlPlane", message)
     if reboots and any(each.disruption == "reboot" and each.outcome != "withdrawn" for each in earlier):
@@ -95,18 +160,6 @@ def _forbidden(attempt: Attempt, repair: Repair, case: Case, context: Context) -
         message = f"It was admitted {len(earlier)} times without coming to an end. status.attempts says why."
         return Ruling(Phase.FAILED, "Unsettled", message)
     return None
-
-
-def _spent(attempt: Attempt, case: Case, context: Context) -> list[str]:
-    """Return the faults that have had all their attempts, in any incident since the node was last released."""
-    counts: Counter[str] = Counter()
-    for repair in case.repairs:
-        for each in repair.status.attempts:
-            if each.outcome != "withdrawn" and each.started > context.now - ATTEMPT_PERIOD:
-                counts.update(each.faults)
-        if repair.status.released and repair.release:  # An uncordon does not count, as other tools do that unasked.
-            counts.clear()
-    return [fault for fault in attempt.faults if counts[fault] >= context.policy.attempts]
 
 
 def _quarantine(attempt: Attempt, spent: list[str], context: Context) -> Attempt:

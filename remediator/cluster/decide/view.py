@@ -25,21 +25,23 @@ class Census:
     upgrading: frozenset[str] = frozenset()  # cordoned for the GPU Operator
     kured: frozenset[str] = frozenset()  # cordoned by kured
     room: Mapping[frozenset[str], Sequence[str]] = field(default_factory=dict)  # nodes that take pods, by their taints
+    nodes: int = 0
 
     @classmethod
     def of(cls, nodes: Iterable[Node]) -> "Census":
         nodes = list(nodes)
         room = defaultdict(list)
         for node in nodes:
-            if node.ready and not node.unschedulable:
+            if node.ready and not node.unschedulable and not node.fenced:
                 room[node.taints].append(node.name)
-        cordoned = [node for node in nodes if node.unschedulable and not (node.hold and node.hold.cordon == "ours")]
+        cordoned = [node for node in nodes if node.cordoned_by_others]
         return cls(
             gpu_nodes=sum(node.has_gpus for node in nodes),
             control_plane={node.name: node.ready for node in nodes if node.control_plane},
             upgrading=frozenset(node.name for node in cordoned if node.upgrade not in ("", "upgrade-failed")),
             kured=frozenset(node.name for node in cordoned if node.kured),
             room=room,
+            nodes=len(nodes),
         )
 
     def has_room_for(self, node: Node) -> bool:
@@ -61,6 +63,18 @@ class Context:
         return self.now >= since + limit and self.now >= self.listening_since + min(limit, _TIME_TO_RECONNECT)
 
 
+def listening_since(before: datetime | None, lost: datetime, now: datetime) -> datetime:
+    """Return `Context.listening_since` after an outage that began at `lost`.
+
+    If the agents' time to report was still running, a short outage only interrupts it. Were it to begin again each
+    time, an outage every few minutes would keep every deadline from passing.
+    """
+    outage = now - lost
+    if before is None or outage >= _TIME_TO_RECONNECT or lost >= before + _TIME_TO_RECONNECT:
+        return now
+    return before + outage
+
+
 @dataclass(frozen=True)
 class Case:
     """A node with its repairs, the oldest first. `pods` is None unless they have just been listed."""
@@ -79,8 +93,17 @@ class Case:
     def repair(self, uid: str) -> Repair | None:
         return next((repair for repair in self.repairs if repair.uid == uid), None)
 
+    def after(self, repair: Repair) -> Sequence[Repair]:
+        """Return the repairs that came after this one."""
+        return self.repairs[[each.uid for each in self.repairs].index(repair.uid) + 1 :]
+
+    def is_this_machines(self, repair: Repair) -> bool:
+        """Return False if the repair is known to be that of another machine, which had this node's name before."""
+        machine = self.node.machine if self.node else ""
+        return not machine or repair.status.machine in ("", machine)
+
     def slot(self, fleet: Fleet) -> Slot | None:
-        return next((slot for slot in fleet.ledger.slots if slot.node == self.name), None)
+        return fleet.slots_by_node.get(self.name)
 
 
 @dataclass(frozen=True)
@@ -94,11 +117,19 @@ class SetMetadata:
     repair: Repair
     node_label: str
     finalizers: tuple[str, ...]
+    plan_label: str = ""
 
 
 @dataclass(frozen=True)
 class Prune:
     repair: Repair
+
+
+@dataclass(frozen=True)
+class SetFence:
+    node: Node
+    fenced: bool
+    ticket: int  # that of the last place given back
 
 
 @dataclass(frozen=True)
@@ -111,6 +142,7 @@ class SetHold:
     unschedulable: bool
     labels: Mapping[str, str | None]
     annotations: Mapping[str, str | None]
+    fence: SetFence | None = None  # in the same patch, so that the node is never open between a taint and a cordon
 
 
 @dataclass(frozen=True)
@@ -122,6 +154,7 @@ class SetCondition:
 @dataclass(frozen=True)
 class Evict:
     pods: tuple[Pod, ...]
+    repair: Repair | None = None  # on which the evictions are recorded
 
 
 @dataclass(frozen=True)
@@ -131,4 +164,4 @@ class SetLedger:
     stop: str = ""  # pause the fleet too, for this reason
 
 
-NodeAction = SetStatus | SetMetadata | Prune | SetHold | SetCondition | Evict
+NodeAction = SetStatus | SetMetadata | Prune | SetHold | SetFence | SetCondition | Evict

@@ -258,11 +258,12 @@ class MemoryCluster:
         return self.replicas[-1]
 
     def add_node(self, name, *, machine=True, gpus=8, allocatable=None, **changes):
-        """Register a Node, on a new machine unless the name has one that is up. `changes` are for `change_node`."""
-        if machine and not (name in self.hosts and self.hosts[name].is_up):
+        """Register a Node, on a new machine unless the name still has one. `changes` are for `change_node`."""
+        if machine and (name not in self.hosts or self.hosts[name].is_gone):
             self.hosts[name] = Host(self, name, self._directory / f"{name}-{next(self._serial)}")
             self.hosts[name].start_agent()
         status = {"capacity": {"nvidia.com/gpu": str(gpus)}, "conditions": [{"type": "Ready", "status": "True"}]}
+        status["nodeInfo"] = {"systemUUID": self.hosts[name].tree.path.name if machine else name}
         self.server.request("POST", NODES, {"metadata": {"name": name}, "spec": {}, "status": status})
         self.set_allocatable(name, gpus if allocatable is None else allocatable)
         self.change_node(name, **changes)
@@ -272,9 +273,10 @@ class MemoryCluster:
         metadata = {"labels": labels or {}, "annotations": annotations or {}}
         self.server.request("PATCH", f"{NODES}/{name}", {"metadata": metadata, "spec": spec})
 
-    def delete_node(self, name):
-        """Delete a Node with its pods, and take its machine away."""
-        self.hosts[name].power_off()
+    def delete_node(self, name, *, keep_machine=False):
+        """Delete a Node with its pods. A machine that is kept works on, and `add_node` registers it again."""
+        if not keep_machine:
+            self.hosts[name].power_off()
         self.server.request("DELETE", f"{NODES}/{name}")
         for pod in self.server.request("GET", PODS, query={"fieldSelector": f"spec.nodeName={name}"})["items"]:
             self.end_pod(pod["metadata"]["name"])
@@ -286,9 +288,9 @@ class MemoryCluster:
     def annotate(self, repair, key, value="true"):
         self.server.request("PATCH", f"{REPAIRS}/{repair}", {"metadata": {"annotations": {key: value}}})
 
-    def approve(self, repair):
-        """Approve the plan that the repair shows now."""
-        self.annotate(repair, names.APPROVE, self.repairs[repair].agent.plan.hash)
+    def approve(self, repair, evict=False):
+        """Approve the plan that the repair shows now, and if told to, the eviction of the jobs that it waits for."""
+        self.annotate(repair, names.APPROVE, self.repairs[repair].agent.plan.hash + ("-evict" if evict else ""))
 
     def cancel(self, repair):
         self.annotate(repair, names.CANCEL)
@@ -308,6 +310,8 @@ class MemoryCluster:
     # The kubelets
 
     def set_ready(self, node, ready):
+        if node not in self.nodes:
+            return
         body = {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}}
         self.server.request("PATCH", f"{NODES}/{node}/status", body, STRATEGIC)
 
@@ -315,11 +319,13 @@ class MemoryCluster:
         body = {"status": {"allocatable": {"nvidia.com/gpu": str(gpus)}}}
         self.server.request("PATCH", f"{NODES}/{node}/status", body)
 
-    def add_pod(self, node, name, *, gpus=0, owner="ReplicaSet", protected=False, stuck=False, **spec):
+    def add_pod(
+        self, node, name, *, gpus=0, owner="ReplicaSet", protected=False, stuck=False, annotations=None, **spec
+    ):
         """Start a pod. A disruption budget guards a `protected` one, and a `stuck` one ends only by `end_pod`."""
-        owners = [{"kind": owner, "controller": True}] if owner else []
+        owners = [{"kind": owner, "name": name, "controller": True}] if owner else []
         container = {"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": str(gpus)}}}
-        metadata = {"name": name, "labels": {"app": name}, "ownerReferences": owners}
+        metadata = {"name": name, "labels": {"app": name}, "annotations": annotations, "ownerReferences": owners}
         pod = {"metadata": metadata, "spec": {"nodeName": node, "containers": [container], **spec}}
         self._pods[name] = SimpleNamespace(body=pod, stuck=stuck, comes_back=owner == "DaemonSet")
         self._start_pod(pod)
@@ -394,6 +400,9 @@ class MemoryCluster:
 
     def cordoned(self):
         return [name for name, node in self.nodes.items() if node.unschedulable]
+
+    def fenced(self):
+        return [name for name, node in self.nodes.items() if node.fenced]
 
     def track(self, measure):
         """Return a set that collects each value that `measure()` takes from now on."""

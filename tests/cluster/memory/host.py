@@ -21,6 +21,7 @@ FILES = "driver_files_missing"
 RESET = "gpu_needs_reset"
 REBOOT = "gpu_needs_reboot"
 REPLACE = "gpu_needs_replacement"
+MISMATCH = "driver_version_mismatch"
 
 _COMMAND_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 1.5
@@ -74,7 +75,7 @@ class Host:
         self.engine = _Engine(self, cluster)
         self.connection = Connection(cluster.server, cluster.latency)
         self.started = []
-        self.is_up = True
+        self.is_up, self.is_gone = True, False
         self._cluster, self._agent, self._reboot = cluster, None, None
 
     @property
@@ -93,6 +94,10 @@ class Host:
         if incurable:
             fails = self.machine.get("fails") | fault.resists.get("fails", {})
             self.machine.set(**fault.resists | {"fails": fails})
+
+    def await_remap(self):
+        """Make the check RESET fail in its deferrable way, without an alert."""
+        _gpu_state(GPUS[0], remap_pending=True)(self)
 
     def heal(self):
         """Fix every fault of FAULTS by hand."""
@@ -117,7 +122,7 @@ class Host:
     def power_off(self):
         """Stop the machine for good."""
         self.kill_agent()
-        self.is_up = False
+        self.is_up, self.is_gone = False, True
         if self._reboot:
             self._reboot.cancel()
 

@@ -29,6 +29,15 @@
 {{- include "nvidia-gpu-exporter.given" (dict "affinity" $affinity) -}}
 {{- end -}}
 
+{{/* (root, tolerations): a DaemonSet's tolerations. Our pods must run on a fenced node, to see it recover. */}}
+{{- define "nvidia-gpu-exporter.tolerations" -}}
+{{- $tolerations := index . 1 | default list -}}
+{{- if (index . 0).Values.remediator.enabled -}}
+  {{- $tolerations = append $tolerations (dict "key" "nvidia-gpu-exporter.io/unhealthy" "operator" "Exists" "effect" "NoSchedule") -}}
+{{- end -}}
+{{- include "nvidia-gpu-exporter.given" (dict "tolerations" $tolerations) -}}
+{{- end -}}
+
 {{/* The host pod's second container. Of the two, only this one is privileged, and only this one is given a token. */}}
 {{- define "nvidia-gpu-exporter.agent" -}}
 {{- $agent := .Values.remediator.agent -}}

@@ -8,7 +8,11 @@
 {{- $labels := include "nvidia-gpu-exporter.partLabels" (list . "remediator") -}}
 {{- $controller := $remediator.controller -}}
 {{- $tls := $remediator.webhook.tlsSecret -}}
-{{- $policy := set (set (deepCopy $remediator.policy) "version" 1) "dryRun" $remediator.dryRun | toPrettyJson -}}
+{{- if and $remediator.fenceOnly (not $remediator.policy.fence.enabled) -}}
+  {{- fail "remediator.fenceOnly would do nothing, since remediator.policy.fence.enabled is false. Change one of them." -}}
+{{- end -}}
+{{- $policy := set (set (deepCopy $remediator.policy) "version" 1) "dryRun" $remediator.dryRun -}}
+{{- $policy = set $policy "fenceOnly" $remediator.fenceOnly | toPrettyJson -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -53,10 +57,11 @@ spec:
       {{- with pick $controller "nodeSelector" | merge (pick .Values "imagePullSecrets" "priorityClassName") | include "nvidia-gpu-exporter.given" }}
       {{- nindent 6 . }}
       {{- end }}
-      {{- /* On a one-node cluster it must be able to start on the node that it has cordoned. */}}
+      {{- /* In a small cluster it must be able to start on a node that it has cordoned or fenced. */}}
       tolerations:
         - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+        - {key: nvidia-gpu-exporter.io/unhealthy, operator: Exists, effect: NoSchedule}
         {{- with $controller.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -34,6 +34,7 @@ spec:
         - {name: Checks, type: string, jsonPath: .spec.checks}
         - {name: Phase, type: string, jsonPath: .status.phase}
         - {name: Reason, type: string, jsonPath: .status.reason}
+        - {name: Fence, type: string, jsonPath: .status.fence}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Held, type: boolean, jsonPath: .status.held, priority: 1}
         - {name: Message, type: string, jsonPath: .status.message, priority: 1}
@@ -79,9 +80,39 @@ spec:
                 held: {type: boolean, description: "The node is under repair, or kept out of service until it is released."}
                 cancelling: {type: boolean, description: The agent is asked to stop before its next step.}
                 released: {type: boolean, description: A person has given the node back.}
-                nodeUid: {type: string, description: The Node that was admitted. Another of the same name is left alone.}
+                nodeUid: {type: string, description: The Node that was admitted.}
+                machine: {type: string, description: The machine behind it. Another of the same name is left alone.}
                 gpus: {type: integer, description: How many GPUs must be allocatable before the node goes back.}
                 devicePlugins: {type: array, items: {type: string}, description: The UIDs of the pods to restart by then.}
+                faults:
+                  description: The confirmed faults for which new work is kept off the node, also after the repair's end.
+                  type: array
+                  items: {type: string}
+                fence: {type: string, description: "What has come of that: Fenced, Cordoned, OverCap or OnlyNode."}
+                approval: {type: string, description: "The value that is asked for, where one approval may cover many nodes."}
+                drain:
+                  description: What the plan would cost the node's pods, when they were last listed. Each list is cut to 50.
+                  type: object
+                  properties:
+                    planHash: {type: string}
+                    pods: {type: array, items: {type: string}, description: Those that it would evict.}
+                    jobs: {type: array, items: {type: string}, description: Those that a deferrable repair waits for.}
+                evicted:
+                  description: The pods that it has evicted.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      pod: {type: string}
+                      uid: {type: string}
+                      owner: {type: string}
+                      time: {type: string, format: date-time}
+                found:
+                  description: Other people's marks on the node when it was admitted. They are not undone.
+                  type: object
+                  properties:
+                    cordoned: {type: boolean}
+                    annotations: {type: array, items: {type: string}}
                 attempts:
                   description: What was admitted, and what came of it.
                   type: array
@@ -97,6 +128,7 @@ spec:
                       repairs: {type: array, items: {type: string}}
                       disruption: { {{- $disruption -}} }
                       quarantine: {type: string, description: "Why the node is taken out of service, in place of the plan."}
+                      urgent: {type: boolean, description: "The fault had broken the running jobs, so they were not waited for."}
                       outcome:
                         description: A withdrawn attempt never ran, and does not count towards the cap.
                         type: string
@@ -110,6 +142,7 @@ spec:
                     round: {type: integer, description: The round that this answers.}
                     confirmed: {type: boolean, description: The plan was made again after admission.}
                     acknowledged: {type: boolean, description: A release has reached the node.}
+                    cleared: { {{- $names }}, description: Those of an ended repair's faults that have gone since.}
                     plan:
                       type: object
                       properties:
@@ -117,13 +150,14 @@ spec:
                         findings:
                           description: Those of them that fail, with the evidence.
                           type: array
-                          maxItems: 32
+                          maxItems: 64
                           items:
                             type: object
                             properties:
                               check: { {{- $name -}} }
                               summary: { {{- $text -}} }
                               evidence: { {{- $lines -}} }
+                              impact: { {{- $name }}, description: "alert_only, deferrable or urgent."}
                         unknown: { {{- $text }}, description: Why some have no verdict.}
                         refused: { {{- $text }}, description: Why the agent will not repair it.}
                         steps: {type: array, maxItems: 64, items: { {{- $text -}} }}

@@ -58,7 +58,7 @@ rules:
     resourceNames: [gpu-repair-fleet]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [configmaps, events]
+    resources: [configmaps]
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -77,7 +77,7 @@ rules:
     resources: [pods]
     verbs: [list]
   - apiGroups: [""]
-    resources: [pods/eviction]
+    resources: [pods/eviction, events]
     verbs: [create]
   {{- with .Values.remediator.policy.kuredDaemonSet }}
   - apiGroups: [apps]
