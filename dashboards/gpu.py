@@ -21,6 +21,7 @@ _CLOCK_REASONS = {
     "Power limit": "sw_power_cap",
     "Heat, by the driver": "sw_thermal_slowdown",
     "Heat, by the hardware": "hw_thermal_slowdown",
+    "Any hardware slowdown": "hw_slowdown",
     "Power brake": "hw_power_brake_slowdown",
 }
 
@@ -109,9 +110,9 @@ def build() -> Dashboard:
         ),
         graph(
             "Temperature",
-            "Only GPUs with HBM report the memory's.",
+            "Only GPUs with HBM report the memory's. The margin is 0 at the highest operating temperature.",
             "celsius",
-            _lines({"Core": "temperature_gpu", "Memory": "temperature_memory"}),
+            _lines({"Core": "temperature_gpu", "Memory": "temperature_memory", "Margin": "temperature_gpu_tlimit"}),
         ),
     ]
     links = [

@@ -77,6 +77,26 @@ _OF_GPUS = (
         "Reseat the GPU and its riser.",
         'ALERTS{alertname="NvidiaGpuPcieLinkNarrow", alertstate="firing", {}}',
     ),
+    _Problem(
+        "link_errors",
+        MINOR,
+        "An NVLink or the PCIe link keeps making errors. Reseat the GPU.",
+        'ALERTS{alertname=~"NvidiaGpuNvlinkErrors|NvidiaGpuPcieReplays", alertstate="firing", {}}',
+    ),
+)
+# The signs of exporter/gpu/health.py that no query above finds. One query serves them all, by nvidia_smi_gpu_fault.
+_OF_SIGNS = (
+    _Problem("sram_threshold", CRITICAL, "Too many SRAM errors. Replace the GPU."),
+    _Problem("memory_unrepairable", CRITICAL, "Replace the GPU."),
+    _Problem("inforom_corrupt", MINOR, "Power-cycle the node. If it stays, replace the GPU."),
+    _Problem("nvlink_missing", MINOR, "Drain the node and reset its GPUs."),
+    _Problem("hardware_slowdown", MINOR, "Check the power supplies and cables."),
+    _Problem("thermal_margin", MINOR, "At its highest operating temperature. Check the cooling."),
+    _Problem("slower", MINOR, "Much slower than its siblings. The GPU's dashboard shows why."),
+    _Problem("hotter", MINOR, "Much hotter than its siblings. Check its heat sink."),
+    _Problem("vbios_differs", MINOR, "Ask the vendor for its siblings' firmware."),
+    _Problem("ecc_mode_differs", MINOR, "Align it with `nvidia-smi -e`, unless it is meant."),
+    _Problem("power_limit_differs", MINOR, "Align it with `nvidia-smi -pl`, unless it is meant."),
 )
 _OF_NODES = (
     _Problem(
@@ -131,6 +151,15 @@ def _found(problems: tuple[_Problem, ...], scope: str) -> list[str]:
     return [one(problem) for problem in problems]
 
 
+def _signs(scope: str) -> list[str]:
+    def of(severity: int) -> str:
+        names = "|".join(problem.name for problem in _OF_SIGNS if problem.severity == severity)
+        found = labelled(f'nvidia_smi_gpu_fault{{{scope}, fault=~"{names}"}}', "problem", "$1", "fault")
+        return f"{severity} * group by (node, uuid, problem) ({found})"
+
+    return [of(CRITICAL), of(MINOR)]
+
+
 def _failed_checks(severity: int) -> str:
     names = "|".join(problem.name for problem in _OF_CHECKS if problem.severity == severity)
     failed = labelled(f'nvidia_host_check_failed{{{NODE}, check=~"{names}"}} == 1', "problem", "$1", "check")
@@ -141,7 +170,9 @@ NODES = (
     f"group by (node) (nvidia_host_gpus{{{NODE}}} > 0"
     f" or nvidia_smi_last_collect_success{{{NODE}}} unless on (node) nvidia_host_gpus{{{NODE}}} == 0)"
 )
-PROBLEMS = "\nor ".join([_failed_checks(CRITICAL), _failed_checks(MINOR), *_found(_OF_GPUS + _OF_NODES, NODE)])
+PROBLEMS = "\nor ".join(
+    [_failed_checks(CRITICAL), _failed_checks(MINOR), *_found(_OF_GPUS + _OF_NODES, NODE), *_signs(NODE)]
+)
 """One series for each `node`, `problem` and perhaps `uuid`. Its value is the severity."""
 WORST = f"(max by (node) (\n{PROBLEMS}\n) or 0 * {NODES})"
 SEVERITIES = {CRITICAL: ("broken", BAD), MINOR: ("degraded", WARNING), 0: ("healthy", GOOD)}
@@ -154,9 +185,11 @@ def or_else(query: str, watched: str, label: str, text: str) -> str:
 
 def problem_table(gpu: str = "") -> tables.Panel:
     """For the chosen nodes or, given a selector, for one GPU."""
-    known = _OF_GPUS if gpu else _OF_CHECKS + _OF_GPUS + _OF_NODES
+    known = _OF_GPUS + _OF_SIGNS if gpu else _OF_CHECKS + _OF_GPUS + _OF_SIGNS + _OF_NODES
     if gpu:
-        rows = or_else("\nor ".join(_found(known, gpu)), f"nvidia_smi_gpu_up{{{gpu}}}", "problem", "none")
+        rows = or_else(
+            "\nor ".join([*_found(_OF_GPUS, gpu), *_signs(gpu)]), f"nvidia_smi_gpu_up{{{gpu}}}", "problem", "none"
+        )
     else:
         rows = or_else(PROBLEMS, NODES, "problem", "none")
     rows = labelled(rows, "advice", "$1", "problem")

@@ -343,8 +343,8 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Quarantine the node, with
         the GPU''s serial and the evidence.'
       runbook: docs/runbook.md#gpu_needs_replacement
-      summary: '{{ or $labels.node $labels.instance }}: A GPU could not remap a memory row, or its repairs have used up
-        their attempts'
+      summary: '{{ or $labels.node $labels.instance }}: A GPU has memory that is beyond repair, or its repairs have used
+        up their attempts'
   - alert: NvidiaHostRdmaPortDown
     expr: nvidia_host_check_failed{check="rdma_port_down"} == 1
     for: 4m
@@ -463,6 +463,15 @@ groups:
         clocks of the node and of Prometheus.
       runbook: docs/alerts.md#nvidiagpuexportercollectionstale
       summary: No complete GPU reading from {{ or $labels.node $labels.instance }} for {{ $value | humanizeDuration }}
+  - alert: NvidiaGpuMemoryBeyondRepair
+    expr: nvidia_smi_gpu_fault{fault=~"sram_threshold|memory_unrepairable"} == 1
+    labels:
+      severity: critical
+    annotations:
+      description: No reset fixes this. Take the GPU out of service, run nvidia-bug-report.sh and ask for a replacement.
+      runbook: docs/alerts.md#nvidiagpumemorybeyondrepair
+      summary: GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} has {{ if eq $labels.fault "sram_threshold"
+        }}too many SRAM errors{{ else }}memory that it cannot repair{{ end }}
   - alert: NvidiaGpuLost
     expr: nvidia_smi_gpu_up == 0
     for: 2m
@@ -611,8 +620,9 @@ groups:
         {{- range query (printf `group by (alertname) (ALERTS{node=%q, alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)"})` $labels.node) }}
         {{- $active = print $active .Labels.alertname " " }}{{ end }}
         {{- if eq $active " " }}No alert is left on this node. This one ends when the node has stayed well.
+        {{- else if match " NvidiaGpuMemoryBeyondRepair " $active }}Take the GPU out of service, run nvidia-bug-report.sh and ask for a replacement.
         {{- else if match " NvidiaGpuRowRemapFailure " $active }}A GPU could not remap a bad memory row, and no reset fixes that. Drain the node and have the GPU replaced.
-        {{- else if match " NvidiaHostGpuNeedsReplacement " $active }}A GPU could not remap a memory row, or its repairs have used up their attempts. Quarantine the node, with the GPU's serial and the evidence.
+        {{- else if match " NvidiaHostGpuNeedsReplacement " $active }}A GPU has memory that is beyond repair, or its repairs have used up their attempts. Quarantine the node, with the GPU's serial and the evidence.
         {{- else if match " NvidiaHostDriverFilesMissing " $active }}libcuda.so.1, libnvidia-ml.so.1 or the running kernel's module is gone. Reinstall the same version.
         {{- else if match " NvidiaHostDriverUnsupported " $active }}The driver's branch or module flavour cannot drive these GPUs. Install a driver that can.
         {{- else if match " NvidiaHostDriverVersionMismatch " $active }}The loaded module and the libraries differ, so no new CUDA process can start. Reload or reboot if the module on disk matches the libraries; else reinstall first.
@@ -860,6 +870,75 @@ groups:
       runbook: docs/runbook.md#crio_restart_pending
       summary: '{{ or $labels.node $labels.instance }}: The running CRI-O has not taken up a change to the NVIDIA runtime''s
         config'
+  - alert: NvidiaHostGpuNeedsInspection
+    expr: nvidia_host_check_failed{check="gpu_needs_inspection"} == 1
+    for: 5m
+    labels:
+      check: gpu_needs_inspection
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person checks the part that
+        the driver names.'
+      runbook: docs/runbook.md#gpu_needs_inspection
+      summary: '{{ or $labels.node $labels.instance }}: The driver reports a fault that needs a person, such as a loose
+        power cable'
+  - alert: NvidiaHostGpuInforomCorrupt
+    expr: nvidia_host_check_failed{check="gpu_inforom_corrupt"} == 1
+    for: 15m
+    labels:
+      check: gpu_inforom_corrupt
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person power-cycles the
+        node, and has the GPU replaced if that does not help.'
+      runbook: docs/runbook.md#gpu_inforom_corrupt
+      summary: '{{ or $labels.node $labels.instance }}: A GPU''s InfoROM, which holds its record of bad memory, is corrupt'
+  - alert: NvidiaHostGpuNvlinkDegraded
+    expr: nvidia_host_check_failed{check="gpu_nvlink_degraded"} == 1
+    for: 10m
+    labels:
+      check: gpu_nvlink_degraded
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person resets the GPUs,
+        and calls the vendor if a link stays down.'
+      runbook: docs/runbook.md#gpu_nvlink_degraded
+      summary: '{{ or $labels.node $labels.instance }}: A GPU has fewer NVLinks up than it should, or calls its fabric
+        unhealthy'
+  - alert: NvidiaHostGpuSlowedDown
+    expr: nvidia_host_check_failed{check="gpu_slowed_down"} == 1
+    for: 5m
+    labels:
+      check: gpu_slowed_down
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person checks the cooling
+        and the power supply.'
+      runbook: docs/runbook.md#gpu_slowed_down
+      summary: '{{ or $labels.node $labels.instance }}: A GPU has no thermal margin left, or its hardware slows it down'
+  - alert: NvidiaHostGpuOutlier
+    expr: nvidia_host_check_failed{check="gpu_outlier"} == 1
+    for: 30m
+    labels:
+      check: gpu_outlier
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person checks that GPU''s
+        cooling and clock settings.'
+      runbook: docs/runbook.md#gpu_outlier
+      summary: '{{ or $labels.node $labels.instance }}: A busy GPU is much slower or hotter than its siblings. This only
+        ever warns'
+  - alert: NvidiaHostGpuSettingsDiffer
+    expr: nvidia_host_check_failed{check="gpu_settings_differ"} == 1
+    for: 60m
+    labels:
+      check: gpu_settings_differ
+      severity: warning
+    annotations:
+      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person aligns the setting.'
+      runbook: docs/runbook.md#gpu_settings_differ
+      summary: '{{ or $labels.node $labels.instance }}: A GPU''s firmware, ECC mode or power limit is not that of its
+        siblings. This only ever warns'
   - alert: NvidiaHostRdmaPortSlow
     expr: nvidia_host_check_failed{check="rdma_port_slow"} == 1
     for: 10m
@@ -1063,6 +1142,112 @@ groups:
       runbook: docs/alerts.md#nvidiafleetversionspread
       summary: The fleet runs {{ $value }} versions of the {{ if eq $labels.component "toolkit" }}container toolkit{{
         else }}driver{{ end }}
+- name: nvidia-gpu-hardware
+  rules:
+  - alert: NvidiaGpuInforomCorrupt
+    expr: nvidia_smi_gpu_fault{fault="inforom_corrupt"} == 1
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      description: The GPU may forget which of its memory is bad. Power-cycle the node when it is idle. If the InfoROM
+        stays corrupt, ask the vendor to replace the GPU.
+      runbook: docs/alerts.md#nvidiagpuinforomcorrupt
+      summary: The InfoROM of GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} is corrupt
+  - alert: NvidiaGpuNvlinkMissing
+    expr: nvidia_smi_gpu_fault{fault="nvlink_missing"} == 1 unless on (uuid) ALERTS{alertname="NvidiaGpuNvlinkDown"}
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      description: Jobs that span GPUs run slower or fail. Drain the node and reset its GPUs. If the link stays down,
+        ask the vendor.
+      runbook: docs/alerts.md#nvidiagpunvlinkmissing
+      summary: GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} has fewer NVLinks up than it should
+  - alert: NvidiaGpuNvlinkErrors
+    expr: |-
+      group without (type) (
+        rate(nvidia_smi_nvlink_errors_total{type=~"replay|recovery|link_recovery"}[5m]) > 0
+          or rate(nvidia_smi_nvlink_errors_total{type=~"crc|symbol"}[5m]) > 100
+      )
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      description: The link is slower for it, and may fail. Drain the node when you can, and reset its GPUs. If the errors
+        come back, reseat the GPU or its bridge.
+      runbook: docs/alerts.md#nvidiagpunvlinkerrors
+      summary: NVLink {{ $labels.link }} of GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} keeps making
+        errors
+  - alert: NvidiaGpuPcieReplays
+    expr: |-
+      60 * rate(nvidia_smi_pcie_replays_total[5m])
+        > ceil(0.06 * 2 ^ clamp_min(nvidia_smi_pcie_link_gen_max, 3) * nvidia_smi_pcie_link_width_max)
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      description: Its link is poor, and the GPU may fall off the bus. Drain the node, and reseat the GPU and its riser.
+      runbook: docs/alerts.md#nvidiagpupciereplays
+      summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} resends {{ printf "%.0f" $value }} PCIe
+        packets a minute
+  - alert: NvidiaGpuHardwareSlowdown
+    expr: |-
+      count_over_time(nvidia_smi_gpu_fault{fault="hardware_slowdown"}[10m])
+        / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[10m]) >= 0.6
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      description: The GPU blames neither heat nor the power brake. Check the power supplies and the GPU's cables, then
+        the cooling.
+      runbook: docs/alerts.md#nvidiagpuhardwareslowdown
+      summary: The hardware of GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} slows it down
+  - alert: NvidiaGpuThermalMarginLow
+    expr: |-
+      count_over_time(nvidia_smi_gpu_fault{fault="thermal_margin"}[10m])
+        / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[10m]) >= 0.6
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      description: It runs at or above its highest operating temperature. Check the fans, the airflow and its heat sink.
+      runbook: docs/alerts.md#nvidiagputhermalmarginlow
+      summary: GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} has no thermal margin left
+  - alert: NvidiaGpuSlowerThanSiblings
+    expr: |-
+      count_over_time(nvidia_smi_gpu_fault{fault="slower"}[15m])
+        / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[15m]) >= 0.6
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      description: A job that spans the GPUs waits for the slowest. The GPU's dashboard shows why its clock is lowered.
+        If it shows no reason, look for a clock that was locked with `nvidia-smi -lgc`.
+      runbook: docs/alerts.md#nvidiagpuslowerthansiblings
+      summary: GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} runs much slower than its siblings
+  - alert: NvidiaGpuHotterThanSiblings
+    expr: |-
+      count_over_time(nvidia_smi_gpu_fault{fault="hotter"}[15m])
+        / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[15m]) >= 0.6
+    for: 30m
+    labels:
+      severity: warning
+    annotations:
+      description: It draws no more power than they do. Check its heat sink or cold plate, and the fans in front of it.
+      runbook: docs/alerts.md#nvidiagpuhotterthansiblings
+      summary: GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} runs much hotter than its siblings
+  - alert: NvidiaGpuSettingsDiffer
+    expr: nvidia_smi_gpu_fault{fault=~"vbios_differs|ecc_mode_differs|power_limit_differs"} == 1
+    for: 1h
+    labels:
+      severity: warning
+    annotations:
+      description: This often follows the exchange of a GPU. Unless it is meant, align it with the others.
+      runbook: docs/alerts.md#nvidiagpusettingsdiffer
+      summary: GPU {{ $labels.pci_bus_id }} on {{ or $labels.node $labels.instance }} has another {{ if eq $labels.fault
+        "vbios_differs" }}VBIOS{{ else if eq $labels.fault "ecc_mode_differs" }}ECC mode{{ else }}power limit{{ end }}
+        than its siblings
 - name: nvidia-gpu-health
   rules:
   - alert: NvidiaGpuThermalSlowdown

@@ -96,6 +96,27 @@ host:
       enabled: true
     pcieLinkNarrow:
       enabled: true
+    nvlinkMissing:
+      enabled: true
+    nvlinkErrors:
+      enabled: true
+      crcPerSecond: 100
+    pcieReplays:
+      enabled: true
+    memoryBeyondRepair:
+      enabled: true
+    inforomCorrupt:
+      enabled: true
+    hardwareSlowdown:
+      enabled: true
+    thermalMarginLow:
+      enabled: true
+    slowerThanSiblings:
+      enabled: true
+    hotterThanSiblings:
+      enabled: true
+    settingsDiffer:
+      enabled: true
     allocatedButIdle:
       enabled: false
     gpuMetricsMissing:

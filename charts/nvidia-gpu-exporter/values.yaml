@@ -327,6 +327,38 @@ host:
     pcieLinkNarrow:
       # -- Alert when a busy GPU has fewer PCIe lanes than it could have
       enabled: true
+    nvlinkMissing:
+      # -- Alert when a GPU has fewer NVLinks up than it should, even since the boot
+      enabled: true
+    nvlinkErrors:
+      # -- Alert when an NVLink keeps making errors
+      enabled: true
+      # -- How many CRC or symbol errors a second are too many
+      crcPerSecond: 100
+    pcieReplays:
+      # -- Alert when a GPU keeps resending PCIe packets
+      enabled: true
+    memoryBeyondRepair:
+      # -- Alert when a GPU meets NVIDIA's SRAM threshold for replacement, or has unrepairable memory
+      enabled: true
+    inforomCorrupt:
+      # -- Alert when a GPU's InfoROM is corrupt
+      enabled: true
+    hardwareSlowdown:
+      # -- Alert when a GPU's hardware slows it down without giving a reason
+      enabled: true
+    thermalMarginLow:
+      # -- Alert when a GPU stays at or above its highest operating temperature
+      enabled: true
+    slowerThanSiblings:
+      # -- Alert when a busy GPU's clock stays far below its siblings'
+      enabled: true
+    hotterThanSiblings:
+      # -- Alert when a busy GPU stays far hotter than its siblings
+      enabled: true
+    settingsDiffer:
+      # -- Alert when a GPU's VBIOS, ECC mode or power limit is not that of its siblings
+      enabled: true
     allocatedButIdle:
       # -- Alert when a pod has held a GPU for two hours without using it. Needs `host.podResources.enabled`
       enabled: false

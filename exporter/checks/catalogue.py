@@ -11,6 +11,7 @@ from exporter.checks.rows.containerd import *
 from exporter.checks.rows.driver import *
 from exporter.checks.rows.engines import *
 from exporter.checks.rows.fabric import *
+from exporter.checks.rows.gpu_health import *
 from exporter.checks.rows.gpus import *
 from exporter.checks.rows.health import *
 from exporter.checks.rows.owners import *
@@ -20,7 +21,7 @@ SUBJECTS = {  # `doctor` gives each one line
     "Driver": (*rows.driver.ROWS, *rows.boot.ROWS),
     "Containers": (*rows.toolkit.ROWS, *rows.containerd.ROWS, *rows.engines.ROWS),
     "Kubernetes": rows.owners.ROWS,
-    "GPU health": (*rows.fabric.ROWS, *rows.gpus.ROWS),
+    "GPU health": (*rows.fabric.ROWS, *rows.gpus.ROWS, *rows.gpu_health.ROWS),
     "Network": rows.health.NETWORK_ROWS,
     "PCIe": rows.health.PCIE_ROWS,
     "Host": rows.health.HOST_ROWS,

@@ -26,6 +26,7 @@ _TOOLKIT = tuple(f.Package(name, "1.17.8", "1.17.8-1") for name in ("nvidia-cont
 _XIDS = {
     "gpu_needs_reset": "NVRM: Xid (PCI:0000:3a:00): 119, pid=4242, name=python3, Timeout waiting for RPC from GSP!",
     "gpu_needs_reboot": "NVRM: Xid (PCI:0000:db:00): 79, GPU has fallen off the bus.",
+    "gpu_needs_inspection": "NVRM: Xid (PCI:0000:2a:00): 54, Auxiliary power is not connected to the GPU board",
 }
 
 

@@ -15,6 +15,7 @@ from exporter.host.facts import Facts, Fault, GpuState, LoadedModule, known, may
 
 _FELL_OFF_THE_BUS = 79
 _REMAP_FAILED = 64
+_WORN_OUT = ("sram_threshold", "memory_unrepairable")  # signs of exporter/gpu/health.py
 _Finding = tuple[str, str]  # a GPU's address ("" if none is named), and the evidence against it
 
 
@@ -163,6 +164,13 @@ def needs_replacement(facts: Facts) -> Verdict:
         for state in _states(facts)
         if state.remap_failed
     ]
+    worn_out = [
+        (state.address, f"{state.address}{_serial(state.serial)}: {words}")
+        for state in _states(facts)
+        for sign, words in state.findings
+        if words and sign in _WORN_OUT
+    ]
+    findings += worn_out
     findings += [
         (entry.address, f"{entry.address or 'this node'}{_serial(entry.serial)}: {entry.reason}")
         for entry in (history.quarantined if history else ())
@@ -170,11 +178,22 @@ def needs_replacement(facts: Facts) -> Verdict:
     if findings:
         findings += [_logged(facts, fault) for fault in _unresolved(facts) if fault.code == _REMAP_FAILED]
         fix = "Keep the node out of service, run nvidia-bug-report.sh, and send the result to the hardware's vendor."
-        return _failed(f"{_subject(findings)} to be replaced", fix, findings)
+        summary = f"{_subject(findings)} to be replaced"
+        if reason := why_worn_out(facts):
+            summary += f": {reason}"
+        verdict = _failed(summary, fix, findings)
+        # These flags record errors of the past. The jobs that run now have not met one.
+        return replace(verdict, impact="deferrable") if findings == worn_out else verdict
     known(facts.history)
     if known(facts.gpu_states) is None:
         return passed("no repair has given up on a GPU")
-    return passed("no GPU has a failed remap, and no repair has given up on one")
+    return passed("no GPU has memory beyond repair, and no repair has given up on one")
+
+
+def why_worn_out(facts: Facts) -> str:
+    """Return what calls for a replacement apart from a failed remap, or ""."""
+    reasons = (words for state in _states(facts) for sign, words in state.findings if words and sign in _WORN_OUT)
+    return "; ".join(dict.fromkeys(reasons))
 
 
 def _explained_elsewhere(facts: Facts, loaded: LoadedModule) -> set[str]:
@@ -216,9 +235,14 @@ def _states(facts: Facts) -> tuple[GpuState, ...]:
     return maybe(facts.gpu_states) or ()
 
 
-def _logged(facts: Facts, fault: Fault) -> _Finding:
+def address_of(facts: Facts, fault: Fault) -> str:
+    """Return the full address of the GPU that a line of the kernel log names, or "" if it names none."""
     address = next((gpu.address for gpu in known(facts.pci).gpus if gpu.slot == fault.slot), "")
-    return address or (fault.slot and f"{fault.slot}.0"), f"kernel log: {fault.summary}"
+    return address or (fault.slot and f"{fault.slot}.0")
+
+
+def _logged(facts: Facts, fault: Fault) -> _Finding:
+    return address_of(facts, fault), f"kernel log: {fault.summary}"
 
 
 def _nothing_found(facts: Facts, summary: str) -> Verdict:

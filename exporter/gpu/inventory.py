@@ -1,6 +1,6 @@
 """Which GPUs the node has had, so that one which stops answering is reported as down instead of vanishing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ _PCI_DEVICES = Path("/sys/bus/pci/devices")
 class _Known:
     uuid: str
     pci_bus_id: str
-    index: str
+    info: Mapping[str, str]
 
 
 class Inventory:
@@ -37,11 +37,11 @@ class Inventory:
             if self._passed_through(known.pci_bus_id):
                 del self._known[known.uuid]
             else:
-                gpus[known.uuid] = Gpu(known.uuid, known.pci_bus_id, problem)
+                gpus[known.uuid] = Gpu(known.uuid, known.pci_bus_id, problem, last_info=known.info)
         return replace(reading, gpus=_in_bus_order(list(gpus.values())))
 
     def _remember(self, gpu: Gpu) -> None:
-        known = _Known(gpu.uuid, gpu.pci_bus_id, gpu.info["index"])
+        known = _Known(gpu.uuid, gpu.pci_bus_id, gpu.info)
         if self._known.get(gpu.uuid) != known:
             # Another GPU in the same slot is a replacement, not a loss.
             others = [old for old in self._known.values() if not known.pci_bus_id or old.pci_bus_id != known.pci_bus_id]
@@ -49,8 +49,9 @@ class Inventory:
 
     def _name(self, gpu: Gpu) -> Gpu:
         for known in self._known.values():
-            if gpu.uuid in (known.uuid, UNNAMED + known.index) or (gpu.pci_bus_id or None) == known.pci_bus_id:
-                return replace(gpu, uuid=known.uuid, pci_bus_id=known.pci_bus_id)
+            names = (known.uuid, UNNAMED + known.info["index"])
+            if gpu.uuid in names or (gpu.pci_bus_id or None) == known.pci_bus_id:
+                return replace(gpu, uuid=known.uuid, pci_bus_id=known.pci_bus_id, last_info=known.info)
         return gpu
 
     def _passed_through(self, address: str) -> bool:

@@ -45,6 +45,8 @@ class Gpu:
     """None when they were not asked for, or could not be read."""
     minor: int | None = None
     """The N of /dev/nvidiaN, where the backend knows it."""
+    last_info: Mapping[str, str] = field(default_factory=dict)
+    """What `info` was when the GPU last answered, if it does not answer now."""
 
 
 @dataclass(frozen=True)

@@ -150,13 +150,17 @@ def summarise(log: kernel.LogState, marks: tuple[kernel.Mark, ...] = (), boot_id
         seconds = tally.position / 1e6 if tally.kind in kernel.FAILED_ATTEMPTS else None
         return replace(fault(tally), quote=tally.quote, seconds=seconds)
 
-    return KernelLog(tuple(map(fault, log.unresolved(marks, boot_id))), tuple(map(quoted, log.others(marks, boot_id))))
+    return KernelLog(
+        unresolved=tuple(map(fault, log.unresolved(marks, boot_id))),
+        other=tuple(map(quoted, log.others(marks, boot_id))),
+        suspect=tuple(map(fault, log.suspects(marks, boot_id))),
+    )
 
 
 def _faults(root: Root, log: kernel.LogState) -> KernelLog:
     marks: tuple[kernel.Mark, ...] = ()
     unmarked = summarise(log)
-    if unmarked.unresolved or unmarked.other:
+    if unmarked.unresolved or unmarked.other or unmarked.suspect:
         try:
             for path in filter(root.exists, (kernel.MARKS_PATH, kernel.POD_MARKS_PATH)):
                 marks += kernel.parse_marks(root.text(path), path)

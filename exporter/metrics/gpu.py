@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from exporter.gpu import health
 from exporter.gpu.collector import Snapshot
 from exporter.gpu.readings import Gpu
 from exporter.metrics import names, text
@@ -33,7 +34,7 @@ class GpuMetrics:
     def render(self, snapshot: Snapshot) -> bytes:
         gpus = snapshot.reading.gpus if snapshot.reading else ()
         processes = self._processes(gpus) if self._compute_apps else ()
-        return self._devices(gpus) + text.render([*processes, *_collection(snapshot)])
+        return self._devices(gpus) + text.render([_faults(gpus), *processes, *_collection(snapshot)])
 
     def _devices(self, gpus: Sequence[Gpu]) -> bytes:
         shape = [(gpu.uuid, gpu.pci_bus_id, gpu.info, list(gpu.fields), list(gpu.series)) for gpu in gpus]
@@ -94,6 +95,16 @@ def _lay_out(shape: object, gpus: Sequence[Gpu]) -> _Layout:
         parts += [f"{about.name}{labels.replace('%', '%%')} %r\n" for labels, _ in samples]
         order += [position for _, position in samples]
     return _Layout(shape, "".join(parts), order)
+
+
+def _faults(gpus: Sequence[Gpu]) -> Family:
+    samples = [
+        ({"uuid": gpu.uuid, "pci_bus_id": gpu.pci_bus_id, "fault": finding.sign}, 1)
+        for gpu, findings in zip(gpus, health.faults(gpus), strict=True)
+        for finding in findings
+        if not gpu.problem  # `gpu_up` tells that
+    ]
+    return family("gpu_fault", samples)
 
 
 def _collection(snapshot: Snapshot) -> Iterator[Family]:

@@ -21,6 +21,8 @@ FIXED: Mapping[str, str] = {
     "command_exit_code": "nvidia-smi's exit code in the latest collection; -1 if it hung or its output was unreadable.",
     "nvml_return_code": "NVML's return code in the latest collection; -1 if it hung or crashed.",
     "gpu_up": "1 if the GPU answers; 0 if it is lost, hangs or needs a reset.",
+    "gpu_fault": "Present while the latest collection shows this fault on the GPU.",
+    "memory_unrepairable": "1 if the GPU has memory that it cannot repair, else 0.",
     "gpu_info": "Always 1. Its labels say which GPU this is.",
     "compute_app_info": "Always 1, for each process that has a compute context on the GPU.",
     "compute_app_used_memory_bytes": "GPU memory that the process holds.",

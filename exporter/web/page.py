@@ -1,13 +1,13 @@
 """The status page: what is wrong with this node, on one screen. Every text from outside goes through `_tag`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 
 from exporter import __version__
+from exporter.checks.by_gpu import Trouble, troubles, with_readings
 from exporter.checks.report import Report
 from exporter.checks.verdict import Verdict
-from exporter.gpu import health
 from exporter.gpu.collector import Snapshot
 from exporter.gpu.readings import Gpu
 
@@ -46,9 +46,9 @@ def render(snapshot: Snapshot | None, report: Report | None, telemetry_path: str
     if simulated:
         body.append(_tag("p", _tag("b", "Simulated node."), " Nothing here comes from real hardware.", css="banner"))
     if snapshot:
-        body += _gpus(snapshot)
+        body += _gpus(snapshot, report)
     if report:
-        body += _host(report)
+        body += _host(with_readings(report, snapshot.reading.gpus if snapshot and snapshot.reading else ()))
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
@@ -56,7 +56,7 @@ def render(snapshot: Snapshot | None, report: Report | None, telemetry_path: str
     )
 
 
-def _gpus(snapshot: Snapshot) -> Iterator[_Html]:
+def _gpus(snapshot: Snapshot, report: Report | None) -> Iterator[_Html]:
     yield _tag("h2", "GPUs")
     if not (reading := snapshot.reading):
         yield _tag("p", "The first collection has not finished yet.", css="warn")
@@ -71,20 +71,26 @@ def _gpus(snapshot: Snapshot) -> Iterator[_Html]:
     if reading.gpus:
         titles = [_tag("th", title) for title in ("#", "GPU", "Bus", "Health")]
         titles += [_tag("th", title, css="number") for title in ("Busy", "Memory", "Temperature", "Power")]
-        yield _table(_tag("tr", *titles), *map(_gpu_row, reading.gpus))
+        yield _table(_tag("tr", *titles), *map(_gpu_row, reading.gpus, troubles(reading.gpus, report)))
 
 
-def _gpu_row(gpu: Gpu) -> _Html:
+def _gpu_row(gpu: Gpu, found: Sequence[Trouble]) -> _Html:
     def amounts(template: str, scale: float, *headers: str) -> _Html:
         known = all(header in gpu.fields for header in headers)
         shown = template.format(*(gpu.fields[header] * scale for header in headers)) if known else "n/a"
         return _tag("td", shown, css="number" if known else "number dim")
 
-    findings = [_tag("div", finding, css="bad" if serious else "warn") for finding, serious in health.findings(gpu)]
+    findings = [
+        _tag(
+            "div", trouble.words, " ", _tag("code", trouble.check, css="dim"), css="bad" if trouble.serious else "warn"
+        )
+        for trouble in found
+    ]
+    info = gpu.info or gpu.last_info
     return _tag(
         "tr",
-        _tag("td", gpu.info.get("index", "")),
-        _tag("td", gpu.info.get("name", ""), _tag("div", gpu.uuid, css="dim")),
+        _tag("td", info.get("index", "")),
+        _tag("td", info.get("name", ""), _tag("div", gpu.uuid, css="dim")),
         _tag("td", _tag("code", gpu.pci_bus_id)),
         _tag("td", *findings or [_tag("span", "healthy", css="good")]),
         amounts("{:.0f} %", 100, "utilization.gpu [%]"),
@@ -106,7 +112,11 @@ def _host(report: Report) -> Iterator[_Html]:
     if quiet := [verdict for verdict in report.verdicts if verdict not in notable]:
         passed = sum(verdict.status == "pass" for verdict in quiet)
         summary = _tag("summary", f"{passed} passed, {len(quiet) - passed} skipped", css="dim")
-        yield _tag("details", summary, _table(*map(_verdict_row, quiet)))
+        rows = []
+        for subject, verdicts in report.by_subject.items():
+            if own := [verdict for verdict in verdicts if verdict in quiet]:
+                rows += [_tag("tr", _tag("th", subject)), *map(_verdict_row, own)]
+        yield _tag("details", summary, _table(*rows))
 
 
 def _verdict_row(verdict: Verdict) -> _Html:

@@ -15,6 +15,7 @@ _RECOVERY = ("gpu_needs_reboot", "gpu_needs_reset")
 CHECKS_BY_ALERT = {
     "NvidiaGpuFabricUnhealthy": ("fabric_not_ready",),
     "NvidiaGpuLost": ("gpu_missing", *_RECOVERY),
+    "NvidiaGpuMemoryBeyondRepair": ("gpu_needs_replacement",),
     "NvidiaGpuMissing": ("gpu_missing",),
     "NvidiaGpuRecoveryActionNeeded": _RECOVERY,
     "NvidiaGpuRetiredPagesPending": _RECOVERY,

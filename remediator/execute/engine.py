@@ -161,7 +161,7 @@ class Engine:
         self._require_live()
         with self._journal.locked():
             position, log = self._position(), maybe(self.look().kernel_log)
-            faults = [fault for fault in (*log.unresolved, *log.other) if fault.slot] if log else []
+            faults = [fault for fault in (*log.unresolved, *log.other, *log.suspect) if fault.slot] if log else []
             if faults:
                 records.mark(self.machine.root, {fault.slot for fault in faults}, position)
             failed = [run for run in self.runs() if run.state == "failed" and not run.acknowledged]

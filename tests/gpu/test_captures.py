@@ -12,7 +12,7 @@ from tests.serving import Metrics, serve
 DIRECTORY = os.environ.get("GPU_CAPTURES")
 EXPECTED = sorted(Path(DIRECTORY).glob("*.metrics")) if DIRECTORY else []
 DUG_OUT_OF_TEXT = {"nvidia_smi_name", "nvidia_smi_serial"}
-OURS_ALONE = {"nvidia_smi_gpu_up", "nvidia_smi_fabric_status"}
+OURS_ALONE = {"nvidia_smi_gpu_up", "nvidia_smi_fabric_status", "nvidia_smi_inforom_checksum_validation"}
 OF_THE_MOMENT = {"nvidia_smi_last_collect_duration_seconds", "nvidia_smi_last_collect_success_timestamp_seconds"}
 
 pytestmark = pytest.mark.skipif(

@@ -44,10 +44,10 @@ def test_a_fault_begins_and_ends_on_time(tmp_path):
     assert [read_at(script, seconds).success for seconds in (29, 30, 89, 90)] == [True, False, False, True]
 
 
-@pytest.mark.parametrize("kind", sorted(set(scenario.GPU_FAULTS) - {"xid", "nvlink", "pcie"}))
+@pytest.mark.parametrize("kind", sorted(set(scenario.GPU_FAULTS) - {"xid", "nvlink_errors", "pcie_replays"}))
 def test_each_fault_shows_on_its_gpu_alone(kind):
     gpus = read_at(scenario.Scenario(faults=(scenario.Fault(kind, gpu=2),)), 1).gpus
-    assert [index for index, gpu in enumerate(gpus) if list(health.findings(gpu))] == [2]
+    assert [index for index, faults in enumerate(health.faults(gpus)) if faults] == [2]
 
 
 def test_the_example_file_shows_a_drifted_node():

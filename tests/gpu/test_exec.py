@@ -34,9 +34,9 @@ def csv(gpus):
 def test_fields_are_discovered_once_while_all_is_well(smi):
     with serve(smi.flag) as exporter:
         exporter.scrape()
-        assert [call.split("=")[0] for call in smi.take_calls()] == ["--help-query-gpu", "--version", "--query-gpu"]
         metrics = exporter.scrape()
-        assert len(smi.take_calls()) == 1
+        calls = [call.split("=")[0] for call in smi.take_calls() if call not in ("nvlink -s", "-q")]
+        assert calls == ["--help-query-gpu", "--version", "--query-gpu", "--query-gpu"]
     assert metrics.one("gpu_info", uuid=uuid(1), cuda_version="13.1", driver_model_current="[N/A]", index="1") == 1
     assert "# HELP nvidia_smi_power_draw_watts power.draw [W]\n" in metrics.text
     assert not metrics.values("name") and not metrics.values("serial")

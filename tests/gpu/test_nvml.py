@@ -43,7 +43,7 @@ def test_exec_and_nvml_agree_on_the_same_gpus(nvml, tmp_path):
         return {k: v for k, v in samples.items() if k[0].startswith("nvidia_smi_") and not k[0][11:].startswith(unlike)}
 
     extras = ("nvml_return_code", "energy", "nvlink_", "pcie_replays", "pcie_throughput", "sm_", "tensor_", "dram_")
-    assert fields(from_nvml, *extras) == fields(from_exec, "command_exit_code")
+    assert fields(from_nvml, "memory_unrepairable", *extras) == fields(from_exec, "command_exit_code")
     assert len(fields(from_exec)) > 8 * 130
 
 

@@ -113,7 +113,7 @@ def test_a_log_that_cannot_be_read_is_not_health(node, capsys):
     main([f"--host.root={node.path}", "--host.kmsg=/no/such", "--json"])
     unknown = {check["name"] for check in json.loads(capsys.readouterr().out)["checks"] if check["status"] == "unknown"}
     of_the_host = {"memory_errors", "machine_check", "kernel_lockup", "kernel_oops"}
-    assert unknown == {"gpu_needs_reset", "gpu_needs_reboot", *of_the_host}
+    assert unknown == {"gpu_needs_inspection", "gpu_needs_reset", "gpu_needs_reboot", *of_the_host}
 
 
 def test_metrics(node):

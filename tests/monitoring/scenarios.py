@@ -317,7 +317,13 @@ def _repairs():
         yield Scenario("NvidiaRemediatorRejectsNotifications", calls, 2, fires)
 
 
-ALL = [
+def _gpu_hardware():
+    from tests.monitoring import gpu_scenarios  # it builds on this module
+
+    return gpu_scenarios.scenarios()
+
+
+ALL = [*_gpu_hardware(), 
     *_devices(),
     *_links_and_workloads(),
     *_xids(),

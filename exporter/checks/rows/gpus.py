@@ -57,7 +57,7 @@ ROWS: tuple[Check, ...] = (
     ),
     row.check(
         GPU_NEEDS_REPLACEMENT,
-        "A GPU could not remap a memory row, or its repairs have used up their attempts.",
+        "A GPU has memory that is beyond repair, or its repairs have used up their attempts.",
         gpus.needs_replacement,
         applies=(on.GPU_NOW_OR_BEFORE,),
         alert_after=MINUTE,

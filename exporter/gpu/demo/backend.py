@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from exporter.gpu import health
 from exporter.gpu.demo import h100
 from exporter.gpu.demo.scenario import GPU_FAULTS, Fault, Scenario
 from exporter.gpu.readings import HUNG, LOST, NEEDS_RESET, NO_CODE, Gpu, Options, Reading, Xid
@@ -37,6 +38,14 @@ _SYMPTOMS: Mapping[str, Mapping[str, float]] = {
     },
     "fabric": {"fabric.health.summary": 2, "fabric.health.route_unhealthy": 1},
     "pcie": {"pcie.link.width.current": 4},
+    "sram": {health.SRAM_THRESHOLD: 1, "ecc.errors.uncorrected.aggregate.sram": 5},
+    "inforom": {health.INFOROM_VALID: 0},
+    "hw_slowdown": {"clocks_event_reasons.active": 0x8, "clocks_event_reasons.hw_slowdown": 1, **_SLOW_CLOCKS},
+    "thermal_margin": {"temperature.gpu": 86, "temperature.gpu.tlimit": -1},
+    "slow": {**_SLOW_CLOCKS, **dict.fromkeys(h100.POWER_DRAW, 410)},
+    "hot": {"temperature.memory": 94},
+    "ecc_off": dict.fromkeys(("ecc.mode.current", "ecc.mode.pending"), 0),
+    "power_limit": dict.fromkeys(("power.limit [W]", "enforced.power.limit [W]"), 660),
 }
 
 
@@ -72,16 +81,23 @@ class DemoBackend:
     def _gpu(self, index: int, elapsed: float, kinds: Sequence[str]) -> Gpu:
         problem = next((_DOWN[kind][0] for kind in _DOWN if kind in kinds), "")
         if problem in (LOST, HUNG):
-            return Gpu(h100.uuid(index), h100.address(index), problem)
+            return Gpu(h100.uuid(index), h100.address(index), problem, last_info=h100.info(index))
         gpu = h100.read(index, self._scenario.gpus, elapsed, mig=index in self._scenario.mig)
         fields, series = dict(gpu.fields), dict(gpu.series)
         for kind in kinds:
             fields |= _SYMPTOMS.get(kind, {})
         if "nvlink" in kinds:
             series["nvlink_up", (("link", "0"),)] = 0
+        if "unrepairable" in kinds:
+            series[health.UNREPAIRABLE] = 1
+        if "nvlink_errors" in kinds:
+            series["nvlink_errors_total", (("link", "3"), ("type", "replay"))] = round(2 * elapsed)
+        if "pcie_replays" in kinds:
+            series["pcie_replays_total", ()] = round(5 * elapsed)
+        info = {**gpu.info, "vbios_version": "00.00.01.00.00"} if "vbios" in kinds else gpu.info
         fields = {header: value for header, value in fields.items() if self._options.selection.wants(header)}
         processes = gpu.processes if self._options.compute_apps else None
-        return replace(gpu, problem=problem, fields=fields, series=series, processes=processes)
+        return replace(gpu, problem=problem, info=info, fields=fields, series=series, processes=processes)
 
     def _xids(self, elapsed: float) -> Iterator[Xid]:
         events: dict[tuple[int, int], list[float]] = {}

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Mapping
 
+from exporter.gpu import health
 from exporter.gpu.readings import Gpu, Process, Series
 
 DRIVER = "590.48.01"
+POWER_DRAW = ("power.draw [W]", "power.draw.average [W]", "power.draw.instant [W]")
 
 _MIB, _MHZ = 1 << 20, 1_000_000
 _MEMORY, _RESERVED = 81559 * _MIB, 479 * _MIB
 _IDLE_WATTS, _LOAD_WATTS = 72, 580
 _LINKS = 18
 _BUSES = (0x18, 0x2A, 0x3A, 0x5D, 0x9A, 0xAB, 0xBA, 0xDB)
-_MEAN_LOAD = (0.85, 0.85, 0.85, 0.85, 0.55, 0.35, 0, 0.5)
+_MEAN_LOAD = (0.95, 0.95, 0.95, 0.95, 0.55, 0.35, 0, 0.5)
 """Four GPUs train, two serve, one is idle, and the last is shared."""
 _SWING = 0.15
 _MIG_INSTANCES = ((2, "3g.40gb", 40192), (3, "2g.20gb", 20096), (9, "1g.10gb", 9984))
@@ -47,6 +49,8 @@ _STEADY: Mapping[str, float] = {
         for place in ("total", "dram", "device_memory", "sram")
     },
     **{f"remapped_rows.{name}": 0 for name in ("correctable", "uncorrectable", "pending", "failure")},
+    health.SRAM_THRESHOLD: 0,
+    health.INFOROM_VALID: 1,
     "fabric.state": 3,
     "fabric.status": 0,
     "fabric.cliqueId": 0,
@@ -70,7 +74,7 @@ def address(index: int) -> str:
 
 def read(index: int, count: int, elapsed: float, mig: bool) -> Gpu:
     mean = _MEAN_LOAD[index % len(_MEAN_LOAD)]
-    swing, pace = _SWING if mean else 0, math.tau / (90 + 13 * (index % 8))
+    swing, pace = min(_SWING, mean, 1 - mean), math.tau / (90 + 13 * (index % 8))
     load = mean + swing * math.sin(pace * elapsed + index)
     load_so_far = mean * elapsed + swing / pace * (math.cos(index) - math.cos(pace * elapsed + index))
     used = round(70_000 * (0.8 * mean + 0.2 * load)) * _MIB
@@ -88,7 +92,7 @@ def read(index: int, count: int, elapsed: float, mig: bool) -> Gpu:
         "temperature.gpu": temperature,
         "temperature.gpu.tlimit": 85 - temperature,
         "temperature.memory": temperature + 6,
-        **dict.fromkeys(("power.draw [W]", "power.draw.average [W]", "power.draw.instant [W]"), watts),
+        **dict.fromkeys(POWER_DRAW, watts),
         **dict.fromkeys(("clocks.current.graphics [MHz]", "clocks.current.sm [MHz]"), (1980 if mean else 345) * _MHZ),
         "clocks.current.video [MHz]": (1545 if mean else 765) * _MHZ,
         **dict.fromkeys(("clocks_event_reasons.active", "clocks_event_reasons.gpu_idle"), int(not mean)),
@@ -96,6 +100,7 @@ def read(index: int, count: int, elapsed: float, mig: bool) -> Gpu:
     series: dict[Series, float] = {
         ("energy_joules_total", ()): round(_IDLE_WATTS * elapsed + _LOAD_WATTS * load_so_far, 3),
         ("pcie_replays_total", ()): 0,
+        health.UNREPAIRABLE: 0,
         **_pcie("", (), load),
         **_links(),
     }
@@ -107,10 +112,10 @@ def read(index: int, count: int, elapsed: float, mig: bool) -> Gpu:
         fields |= {f"utilization.{engine} [%]": 0 for engine in ("encoder", "decoder", "jpeg", "ofa")}
         series |= _activity("", (), load) | {("dram_activity_ratio", ()): round(0.55 * load, 3)}
         series |= {(f"nvlink_throughput_{way}_bytes_per_second", ()): round(9e10 * load) for way in ("tx", "rx")}
-    return Gpu(uuid(index), address(index), "", _info(index), fields, series, processes, minor=index)
+    return Gpu(uuid(index), address(index), "", info(index), fields, series, processes, minor=index)
 
 
-def _info(index: int) -> dict[str, str]:
+def info(index: int) -> dict[str, str]:
     return {
         "uuid": f"GPU-{uuid(index)}",
         "name": "Simulated H100 80GB HBM3",

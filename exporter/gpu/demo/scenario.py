@@ -14,6 +14,8 @@ MAX_FAULTS = 1000
 GPU_FAULTS = (
     *("lost", "hang", "reset", "xid", "ecc", "remap_pending", "remap_failure"),
     *("thermal", "power_brake", "fabric", "nvlink", "pcie"),
+    *("sram", "unrepairable", "inforom", "hw_slowdown", "thermal_margin", "slow", "hot"),
+    *("vbios", "ecc_off", "power_limit", "nvlink_errors", "pcie_replays"),
 )
 NODE_FAULTS = ("driver", "host")
 

@@ -1,5 +1,7 @@
 """Which calls are worth making about one GPU. The first reading tries them all; later ones only those that work."""
 
+import time
+
 import pynvml as nvml
 
 from exporter.gpu.fields import VITAL
@@ -18,11 +20,12 @@ class QueryPlan:
         self._batch = Batch([field for field in (*FIELDS, *link_fields(handle)) if self._wanted(field.key)])
         self._unwanted = [key for probe in self._probes for key in probe.keys if not self._wanted(key)]
         self.vital: list[Key] = [header for header in VITAL if self._wanted(header)] or [
-            *(key for probe in self._probes if not probe.static for key in probe.keys),
+            *(key for probe in self._probes if not (probe.static or probe.every) for key in probe.keys),
             *(field.key for field in self._batch.fields),
         ]
         """The values by which the GPU is up or down."""
         self._static: dict[Key, float] = {}
+        self._kept: dict[Query, tuple[float, dict[Key, float]]] = {}  # until when, and the values
         self._first = True
 
     def read(self) -> tuple[dict[Key, float], dict[Key, int]]:
@@ -61,6 +64,18 @@ class QueryPlan:
         self._first = False
 
     def _ask(self, probe: Query, values: dict[Key, float], failures: dict[Key, int]) -> int:
+        if not probe.every:
+            return self._call(probe, values, failures)
+        code = 0
+        until, kept = self._kept.get(probe, (0, {}))
+        if time.monotonic() >= until:
+            kept = {}
+            code = self._call(probe, kept, failures)
+            self._kept[probe] = (time.monotonic() + probe.every, kept)
+        values |= kept
+        return code
+
+    def _call(self, probe: Query, values: dict[Key, float], failures: dict[Key, int]) -> int:
         try:
             results = probe.read(self._handle)
         except nvml.NVMLError as error:

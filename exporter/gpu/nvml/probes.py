@@ -13,6 +13,7 @@ from typing import Any
 
 import pynvml as nvml
 
+from exporter.gpu.health import INFOROM_VALID, UNREPAIRABLE
 from exporter.gpu.nvml import fabric
 from exporter.gpu.nvml.units import flag, hertz, joules, mib_down, mib_up, ratio, watts
 from exporter.gpu.readings import Series
@@ -39,6 +40,8 @@ class Query:
     """Cannot change while we hold the GPU, and so is read once."""
     branches: range = range(10_000)
     """The driver branches whose nvidia-smi has these fields."""
+    every: float = 0
+    """Seconds for which a value is kept, if it is costly to read or seldom changes."""
 
 
 def _one(key: Key, call: Callable[..., Any], *arguments: int, to: Callable[[Any], Any] = int, **how: Any) -> Query:
@@ -112,6 +115,25 @@ _SRAM = {
 def _sram(handle: Handle) -> Values:
     status = _filled(nvml.nvmlDeviceGetSramEccErrorStatus, handle, nvml.c_nvmlEccSramErrorStatus_v1_t())
     return [_member(status, name) for name in _SRAM.values()]
+
+
+def _inforom_is_valid(handle: Handle) -> int:
+    try:
+        nvml.nvmlDeviceValidateInforom(handle)
+    except nvml.NVMLError as error:
+        if error.value == nvml.NVML_ERROR_CORRUPTED_INFOROM:
+            return 0
+        raise
+    return 1
+
+
+def _has_unrepairable_memory(handle: Handle) -> int:
+    """In nvml.h the flag is the structure's only member. The binding puts a version first, and would always read 0."""
+    call = getattr(nvml.nvmlLib, "nvmlDeviceGetUnrepairableMemoryFlag_v1", None)
+    status = (ctypes.c_uint * 2)()  # with room for the binding's layout
+    if code := call(handle, status) if call else nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+        raise nvml.NVMLError(code)
+    return flag(status[0])
 
 
 def _histogram(handle: Handle) -> Values:
@@ -230,6 +252,8 @@ PROBES = (
     Query(_names("dramEncryption.mode", "current pending"), nvml.nvmlDeviceGetDramEncryptionMode),
     Query(_names("platform", "slot_number tray_index host_id module_id"), _platform, static=True),
     *_inforom(),
+    _one(INFOROM_VALID, _inforom_is_valid, every=600),  # it reads the flash
+    _one(UNREPAIRABLE, _has_unrepairable_memory, every=60),
     _one("fan.speed [%]", nvml.nvmlDeviceGetFanSpeed, to=ratio),
     _one("pstate", nvml.nvmlDeviceGetPerformanceState, to=lambda p: None if p == nvml.NVML_PSTATE_UNKNOWN else p),
     *_clock_reasons(),

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from exporter.gpu.health import INFOROM_VALID
 from exporter.gpu.readings import HUNG, LOST, NO_CODE, UNKNOWN_ERROR, Gpu, Options, Reading, unnamed, uuid_label
 from exporter.gpu.single_flight import SingleFlight
-from exporter.gpu.smi import output, rows
+from exporter.gpu.smi import output, reports, rows
+from exporter.gpu.smi.slow_values import SlowValues
 from exporter.gpu.smi.tool import Tool
 from exporter.process import Outcome
 
@@ -53,6 +55,7 @@ class SmiBackend:
         self._tool = Tool(command, options)
         self._options = options
         self._calls: SingleFlight[tuple[str, int | None], Outcome] = SingleFlight()
+        self._slow = SlowValues(self._tool.run, options.selection)
         self._rediscover = True
         self._successes_in_a_row = 0
         self._driver = ""
@@ -76,7 +79,10 @@ class SmiBackend:
         self._successes_in_a_row = self._successes_in_a_row + 1 if reading.success else 0
         # A wrapper that allows only queries refuses for ever, and sudo reports each refusal.
         self._rediscover = self._successes_in_a_row < (1 if self._tool.discovered else _DISCOVERY_ATTEMPTS)
-        return reading
+        gpus = self._slow.added_to(reading.gpus)
+        if reading.success and self._tool.discovered:
+            self._slow.refresh(gpus)
+        return replace(reading, gpus=gpus)
 
     def _read(self, deadline: float) -> Reading:
         started = time.monotonic()
@@ -140,6 +146,8 @@ class SmiBackend:
             gpu, complaints = rows.gpu(row, self._tool.cuda_version)
             answer.gpus.append(gpu if gpu.uuid or gpu.pci_bus_id else unnamed(index, gpu.problem))
             answer.complaints += [f"GPU {gpu.pci_bus_id}: {complaint}" for complaint in complaints]
+        if self._options.selection.wants(INFOROM_VALID):
+            answer.gpus = reports.with_warnings(answer.gpus, f"{outcome.stderr}\n" + "\n".join(table.stray))
         read = {gpu.uuid for gpu in answer.gpus}
         answer.gpus += [Gpu(uuid, "", "has a row that cannot be read") for uuid in table.ragged if uuid not in read]
         lost = table.lost | output.table(outcome.stderr).lost

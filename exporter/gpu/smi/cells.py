@@ -31,6 +31,7 @@ ENUMS: Mapping[str, Mapping[str, int]] = {
         "bus reset": 6,
         "system reboot": 7,
     },
+    "inforom.checksum_validation": {"valid": 1, "invalid": 0},
     "fabric.state": {"not supported": 0, "not started": 1, "in progress": 2, "completed": 3},
     # NVML's return codes. Any other text is a failure too, and counts as its Unknown Error.
     "fabric.status": {

@@ -64,7 +64,7 @@ class Tool:
 
     def discover(self) -> Outcome:
         """Learn the fields and the CUDA version. What cannot be learned stays as it was."""
-        listing = self._run("--help-query-gpu")
+        listing = self.run("--help-query-gpu")
         if listing.error:
             return listing
         fields = list(dict.fromkeys(output.field_names(listing.stdout).values()))
@@ -72,9 +72,9 @@ class Tool:
             self._offer = _Offer(fields, self.cuda_version)
             self._rejected = set()
             self.discovered = True
-        version = self._run("--version")
+        version = self.run("--version")
         if version.code > 0:  # driver 535 and older have the version only at the head of a report
-            version = self._run("-q", "-d", "COMPUTE", "-i", "0")
+            version = self.run("-q", "-d", "COMPUTE", "-i", "0")
         self._offer = _Offer(self._offer.fields, output.cuda_version(version.stdout) or self.cuda_version)
         _log.debug("discovered fields", extra={"fields": len(fields), "cuda_version": self.cuda_version})
         return listing
@@ -100,9 +100,9 @@ class Tool:
 
     def _query(self, subject: str, fields: Sequence[str], index: int | None) -> Outcome:
         which = () if index is None else ("-i", str(index))
-        return self._run(f"--query-{subject}={','.join(fields)}", "--format=csv", *which)
+        return self.run(f"--query-{subject}={','.join(fields)}", "--format=csv", *which)
 
-    def _run(self, *arguments: str) -> Outcome:
+    def run(self, *arguments: str) -> Outcome:
         if self._closed:
             return Outcome(process.NO_EXIT_CODE, error="the exporter is stopping")
         return process.run([*self._command, *arguments], self._timeout)

@@ -8,6 +8,7 @@ need it. None means "there is none". Paths are the host's own. No field holds te
 from dataclasses import dataclass
 from typing import Literal
 
+from exporter.gpu.health import Finding
 from exporter.host.facts.base import T, Unknown, attempt, known, maybe
 from exporter.host.facts.boot import Boot
 from exporter.host.facts.containerd import Containerd, ContainerdConfig, Handler, RuntimeState, Template
@@ -137,6 +138,7 @@ class GpuState:
     after_drain: bool = False  # the reset that the driver asks for can wait until the jobs have finished
     uncorrected_errors: int = 0  # in its memory, since it was last reset
     retirement_pending: bool = False  # before Ampere, a bad page stays in use until the next reset
+    findings: tuple[Finding, ...] = ()  # one for each sign of exporter/gpu/health.py that its values can show
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,7 @@ class Fault:
 class KernelLog:
     unresolved: tuple[Fault, ...] = ()  # Xids that call for a reset or a reboot
     other: tuple[Fault, ...] = ()
+    suspect: tuple[Fault, ...] = ()  # Xids and SXids that call for a person
 
 
 @dataclass(frozen=True)

@@ -33,12 +33,24 @@ class Policy:
             return "ignore" if wanted == 0 else self.xid.get(code) or _RECOVERY_ACTIONS.get(wanted, _UNKNOWN)
         if code in self.xid:
             return self.xid[code]
+        if code == _CONTEXT_SWITCH_TIMEOUT:
+            return "restart_app"
         advice = _CATALOGUE[code][1] if code in _CATALOGUE else _UNKNOWN
         if advice == "workflow_nvlink5":
             return _NVLINK5_ACTIONS[events.is_fatal(text)]
         if code == _CONTAINED_MEMORY_ERROR and events.asks_for_reset(text):
             return "reset_gpu"
         return _WORKFLOWS.get(advice, advice)
+
+    def is_suspect(self, kind: str, code: int | None, action: str) -> bool:
+        """Return whether an event that no repair follows should still be shown to a person."""
+        if kind == "sxid":
+            return action != "ignore"
+        if kind != "xid" or code is None or code == events.RECOVERY_ACTION:  # the driver is asked for that one
+            return False
+        if code in self.xid:
+            return action == "contact_support"
+        return code in _WEARING_OUT or (action == "contact_support" and code in _CATALOGUE and code not in _NO_FAULT)
 
 
 def describe(kind: str, code: int | None) -> str:
@@ -57,6 +69,11 @@ def load_policy(path: Path) -> Policy:
 
 _UNKNOWN = "contact_support"  # a person looks at it; no check fails
 _CONTAINED_MEMORY_ERROR = 94
+# The catalogue says to reset. But an application can cause it, and NVIDIA's device plugin ignores it. Where the GPU
+# does need a reset, the driver says so with an Xid 154.
+_CONTEXT_SWITCH_TIMEOUT = 109
+_WEARING_OUT = (92, 157, 161)  # nothing to do at once, but memory keeps failing or could not be retired
+_NO_FAULT = (162, 174)  # power smoothing is back; a process was killed
 
 # Where the catalogue gives a procedure instead of an action.
 _WORKFLOWS = {

@@ -32,6 +32,12 @@ class Tally:
     line: str
     withdrawn: bool = False
     quote: str = ""  # for the kinds that explain a fault: the message, with those that led up to it
+    suspect: bool = False  # no repair follows from it, but a person should know
+
+    @property
+    def slot(self) -> str:
+        """The address without the function that a switch's has."""
+        return self.pci.partition(".")[0]
 
     @property
     def asks_for_bus_reset(self) -> bool:
@@ -68,7 +74,7 @@ class LogState:
         return tuple(
             tally
             for tally in self.tallies
-            if tally.kind == kind and not any(tally.pci in (pci, "") and tally.position <= at for pci, at in marked)
+            if tally.kind == kind and not any(tally.slot in (pci, "") and tally.position <= at for pci, at in marked)
         )
 
     def others(self, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:
@@ -76,6 +82,12 @@ class LogState:
         marks = tuple(marks)
         found = [tally for kind in events.OTHER_FAULTS for tally in self.seen(kind, marks, boot_id)]
         return tuple(tally for tally in found if not tally.withdrawn)
+
+    def suspects(self, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:
+        """Return the Xids and SXids that call for a person, unless a mark covers them or the driver withdrew them."""
+        marks = tuple(marks)
+        found = [tally for kind in ("xid", "sxid") for tally in self.seen(kind, marks, boot_id)]
+        return tuple(tally for tally in found if tally.suspect and tally.pci and not tally.withdrawn)
 
     def unresolved(self, marks: Iterable[Mark] = (), boot_id: str = "") -> tuple[Tally, ...]:
         """The Xids that still call for a reboot or a reset, reboots first."""
@@ -182,6 +194,7 @@ class Ledger:
                 line=printable(entry.text),
                 withdrawn=self._is_withdrawn(key, entry),
                 quote=printable(entry.quote),
+                suspect=self._policy.is_suspect(key[0], key[2], key[3]),
             )
             for key, entry in self._entries.items()
         )

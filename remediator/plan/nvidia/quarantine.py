@@ -1,6 +1,7 @@
 """Records a GPU that has to be replaced, so that its node stays out of service."""
 
 from exporter.checks import catalogue as checks
+from exporter.checks import gpus
 from exporter.host import history
 from exporter.host.facts import known
 from remediator.errors import RefusedError
@@ -18,6 +19,6 @@ def steps(case: Case) -> list[Step]:
             f"This node is quarantined: {'; '.join(verdict.evidence)}. {verdict.fix} "
             "Afterwards, release it with `nvidia-gpu-remediator ack`."
         )
-    action = Quarantine(history.PATH, new, "a memory row could not be remapped")
+    action = Quarantine(history.PATH, new, gpus.why_worn_out(case.facts) or "a memory row could not be remapped")
     case.notes.append(verdict.fix)
     return [Step(f"Quarantine GPU {', '.join(new)}, with its serial number", action, "quarantine")]

@@ -3,7 +3,7 @@
 gpus       a list of mappings from CSV header to cell
 processes  rows of `--query-compute-apps`
 lost, hung indexes of GPUs; a query that includes one fails whole, or never ends
-say        {start of the first argument: [output, exit code]}, in place of the usual answer
+say        {start of the arguments: [output, exit code]}, in place of the usual answer
 """
 
 import json
@@ -28,7 +28,7 @@ def table(headers, rows):
 
 
 for start, (text, code) in node.get("say", {}).items():
-    if arguments[0].startswith(start):
+    if " ".join(arguments).startswith(start):
         leave(text, code)
 
 headers = {header.split(" [")[0]: header for header in node["gpus"][0]}
@@ -37,6 +37,9 @@ if switch == "--help-query-gpu":
     leave("\n\n".join(f'"{name}"\nWhat {name} means.' for name in headers))
 if switch == "--version":
     leave("NVML version        : 590.48\nCUDA Version        : 13.1")
+
+if not switch.startswith("--query"):
+    leave("Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.", 2)
 
 unknown = [name for name in names.split(",") if name not in headers]
 if switch == "--query-gpu" and unknown:

@@ -552,12 +552,95 @@ rules:
   expr: nvidia_host_check_failed{check="gpu_needs_replacement"} == 1
   labels:
     check: gpu_needs_replacement
-  summary: '${node}: A GPU could not remap a memory row, or its repairs have used up their attempts'
+  summary: '${node}: A GPU has memory that is beyond repair, or its repairs have used up their attempts'
   description: 'For the evidence, run ${doctor}. Repair: Quarantine the node, with the GPU''s serial and the evidence.'
   priority: 90
-  action: A GPU could not remap a memory row, or its repairs have used up their attempts. Quarantine the node, with the
-    GPU's serial and the evidence.
+  action: A GPU has memory that is beyond repair, or its repairs have used up their attempts. Quarantine the node, with
+    the GPU's serial and the evidence.
   runbook: runbook.md#gpu_needs_replacement
+- alert: NvidiaHostGpuNeedsInspection
+  values: host.rules.checks.gpu_needs_inspection
+  defaults:
+    for: 5m
+    severity: warning
+  expr: nvidia_host_check_failed{check="gpu_needs_inspection"} == 1
+  labels:
+    check: gpu_needs_inspection
+  summary: '${node}: The driver reports a fault that needs a person, such as a loose power cable'
+  description: 'For the evidence, run ${doctor}. Repair: A person checks the part that the driver names.'
+  priority: 60
+  action: The driver reports a fault that needs a person, such as a loose power cable. The command below says what to
+    do.
+  runbook: runbook.md#gpu_needs_inspection
+- alert: NvidiaHostGpuInforomCorrupt
+  values: host.rules.checks.gpu_inforom_corrupt
+  defaults:
+    for: 15m
+    severity: warning
+  expr: nvidia_host_check_failed{check="gpu_inforom_corrupt"} == 1
+  labels:
+    check: gpu_inforom_corrupt
+  summary: '${node}: A GPU''s InfoROM, which holds its record of bad memory, is corrupt'
+  description: 'For the evidence, run ${doctor}. Repair: A person power-cycles the node, and has the GPU replaced if that
+    does not help.'
+  priority: 60
+  action: A GPU's InfoROM, which holds its record of bad memory, is corrupt. The command below says what to do.
+  runbook: runbook.md#gpu_inforom_corrupt
+- alert: NvidiaHostGpuNvlinkDegraded
+  values: host.rules.checks.gpu_nvlink_degraded
+  defaults:
+    for: 10m
+    severity: warning
+  expr: nvidia_host_check_failed{check="gpu_nvlink_degraded"} == 1
+  labels:
+    check: gpu_nvlink_degraded
+  summary: '${node}: A GPU has fewer NVLinks up than it should, or calls its fabric unhealthy'
+  description: 'For the evidence, run ${doctor}. Repair: A person resets the GPUs, and calls the vendor if a link stays
+    down.'
+  priority: 60
+  action: A GPU has fewer NVLinks up than it should, or calls its fabric unhealthy. The command below says what to do.
+  runbook: runbook.md#gpu_nvlink_degraded
+- alert: NvidiaHostGpuSlowedDown
+  values: host.rules.checks.gpu_slowed_down
+  defaults:
+    for: 5m
+    severity: warning
+  expr: nvidia_host_check_failed{check="gpu_slowed_down"} == 1
+  labels:
+    check: gpu_slowed_down
+  summary: '${node}: A GPU has no thermal margin left, or its hardware slows it down'
+  description: 'For the evidence, run ${doctor}. Repair: A person checks the cooling and the power supply.'
+  priority: 60
+  action: A GPU has no thermal margin left, or its hardware slows it down. The command below says what to do.
+  runbook: runbook.md#gpu_slowed_down
+- alert: NvidiaHostGpuOutlier
+  values: host.rules.checks.gpu_outlier
+  defaults:
+    for: 30m
+    severity: warning
+  expr: nvidia_host_check_failed{check="gpu_outlier"} == 1
+  labels:
+    check: gpu_outlier
+  summary: '${node}: A busy GPU is much slower or hotter than its siblings. This only ever warns'
+  description: 'For the evidence, run ${doctor}. Repair: A person checks that GPU''s cooling and clock settings.'
+  priority: 60
+  action: A busy GPU is much slower or hotter than its siblings. This only ever warns. The command below says what to
+    do.
+  runbook: runbook.md#gpu_outlier
+- alert: NvidiaHostGpuSettingsDiffer
+  values: host.rules.checks.gpu_settings_differ
+  defaults:
+    for: 60m
+    severity: warning
+  expr: nvidia_host_check_failed{check="gpu_settings_differ"} == 1
+  labels:
+    check: gpu_settings_differ
+  summary: '${node}: A GPU''s firmware, ECC mode or power limit is not that of its siblings. This only ever warns'
+  description: 'For the evidence, run ${doctor}. Repair: A person aligns the setting.'
+  priority: 60
+  action: A GPU's firmware, ECC mode or power limit is not that of its siblings. This only ever warns. The command below
+    says what to do.
+  runbook: runbook.md#gpu_settings_differ
 - alert: NvidiaHostRdmaPortDown
   values: host.rules.checks.rdma_port_down
   defaults:
