@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from dashboards import health, layout
+from dashboards import hardware, health, layout
 from dashboards.health import NODE, SEVERITIES, TO_GPU, UP, WORST, or_else, throttled
 from dashboards.panels import BAD, GOOD, RATIO, WARNING, Column, graph, stat, table, timeline
 
@@ -135,6 +135,7 @@ def build() -> Dashboard:
             "": [(4, headline), (6, [health.problem_table()]), (10, [gpus]), (6, [health.xid_table(NODE)])],
             "GPUs side by side": [(8, compared[:3]), (8, compared[3:])],
             "Driver stack": [(14, [checks, versions])],
+            **hardware.sections(),
             "MIG": [(7, [instances])],
             "The monitor itself": [(6, monitor)],
         },

@@ -20,6 +20,13 @@ inhibit_rules:
   - namespace
   - cluster
 - source_matchers:
+  - alertname="NvidiaFleetRdmaPortsDown"
+  target_matchers:
+  - alertname=~"NvidiaHostRdmaPortDown"
+  equal:
+  - namespace
+  - cluster
+- source_matchers:
   - alertname="NvidiaRemediatorFleetStopped"
   target_matchers:
   - alertname=~"NvidiaRemediatorStuck"

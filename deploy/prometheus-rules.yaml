@@ -355,7 +355,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
         cable, the transceivers and the switch port.'
       runbook: docs/runbook.md#rdma_port_down
-      summary: '{{ or $labels.node $labels.instance }}: An InfiniBand or RoCE port that should be active is not'
+      summary: '{{ or $labels.node $labels.instance }}: An InfiniBand or RoCE port that should be active is not{{ range
+        query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
+        }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostRdmaNicMissing
     expr: nvidia_host_check_failed{check="rdma_nic_missing"} == 1
     for: 5m
@@ -366,7 +368,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to power the
         node off and on, and then reseat or replace the NIC.'
       runbook: docs/runbook.md#rdma_nic_missing
-      summary: '{{ or $labels.node $labels.instance }}: An RDMA adapter has left the PCI bus, or has no driver'
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA adapter has left the PCI bus, or has no driver{{ range
+        query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
+        }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostRdmaNicFailed
     expr: nvidia_host_check_failed{check="rdma_nic_failed"} == 1
     for: 5m
@@ -377,7 +381,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to power the
         node off and on.'
       runbook: docs/runbook.md#rdma_nic_failed
-      summary: '{{ or $labels.node $labels.instance }}: An RDMA adapter''s firmware has failed, and has not recovered'
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA adapter''s firmware has failed, and has not recovered{{
+        range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{
+        .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostRoceGidMissing
     expr: nvidia_host_check_failed{check="roce_gid_missing"} == 1
     for: 10m
@@ -388,7 +394,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to give the interface
         its address again.'
       runbook: docs/runbook.md#roce_gid_missing
-      summary: '{{ or $labels.node $labels.instance }}: A RoCE port lacks the GID that its traffic needs'
+      summary: '{{ or $labels.node $labels.instance }}: A RoCE port lacks the GID that its traffic needs{{ range query
+        (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
+        }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostPcieFatalErrors
     expr: nvidia_host_check_failed{check="pcie_fatal_errors"} == 1
     for: 2m
@@ -399,7 +407,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
         card and its riser.'
       runbook: docs/runbook.md#pcie_fatal_errors
-      summary: '{{ or $labels.node $labels.instance }}: A GPU, a NIC or a bridge above one has had a fatal PCIe error'
+      summary: '{{ or $labels.node $labels.instance }}: A GPU, a NIC or a bridge above one has had a fatal PCIe error{{
+        range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{
+        .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostMemoryErrors
     expr: nvidia_host_check_failed{check="memory_errors"} == 1
     for: 1m
@@ -410,7 +420,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to replace the
         DIMM.'
       runbook: docs/runbook.md#memory_errors
-      summary: '{{ or $labels.node $labels.instance }}: The host''s memory has had an uncorrected error'
+      summary: '{{ or $labels.node $labels.instance }}: The host''s memory has had an uncorrected error{{ range query
+        (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
+        }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostMachineCheck
     expr: nvidia_host_check_failed{check="machine_check"} == 1
     for: 1m
@@ -421,7 +433,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to find the part
         in the BMC''s event log.'
       runbook: docs/runbook.md#machine_check
-      summary: '{{ or $labels.node $labels.instance }}: A CPU has raised a machine check for an uncorrected error'
+      summary: '{{ or $labels.node $labels.instance }}: A CPU has raised a machine check for an uncorrected error{{ range
+        query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
+        }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostNvmeDead
     expr: nvidia_host_check_failed{check="nvme_dead"} == 1
     for: 2m
@@ -432,7 +446,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to power the
         node off and on, or replace the drive.'
       runbook: docs/runbook.md#nvme_dead
-      summary: '{{ or $labels.node $labels.instance }}: The kernel has given up on an NVMe drive'
+      summary: '{{ or $labels.node $labels.instance }}: The kernel has given up on an NVMe drive{{ range query (printf
+        `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{
+        with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostFilesystemReadOnly
     expr: nvidia_host_check_failed{check="filesystem_read_only"} == 1
     for: 2m
@@ -443,7 +459,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
         disk, and repair the file system.'
       runbook: docs/runbook.md#filesystem_read_only
-      summary: '{{ or $labels.node $labels.instance }}: A local file system has stopped taking writes after an error'
+      summary: '{{ or $labels.node $labels.instance }}: A local file system has stopped taking writes after an error{{
+        range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{
+        .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaGpuExporterCollectionFailing
     expr: nvidia_smi_last_collect_success == 0
     for: 10m
@@ -600,14 +618,42 @@ groups:
       runbook: docs/alerts.md#nvidiaswitchfatalerror
       summary: Fatal SXid {{ $labels.sxid }} on NVSwitch {{ $labels.pci_bus_id }} of {{ or $labels.node $labels.instance
         }}
+  - alert: NvidiaFleetRdmaPortsDown
+    expr: |-
+      count by (namespace, cluster) (
+        nvidia_host_check_failed{check="rdma_port_down"} == 1
+          unless nvidia_host_check_failed{check="rdma_port_down"} offset 1d == 1
+      ) >= 4 and on (namespace, cluster) (
+        count by (namespace, cluster) (
+          nvidia_host_check_failed{check="rdma_port_down"} == 1
+            and nvidia_host_check_failed{check="rdma_port_down"} offset 10m == 0
+        ) >= 4
+        or ALERTS{alertname="NvidiaFleetRdmaPortsDown", alertstate="firing"}
+      )
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      description: Check the switch that they share, and the subnet manager. Do not reboot the nodes. The metric nvidia_host_device_failed{check="rdma_port_down"}
+        lists the ports.
+      runbook: docs/alerts.md#nvidiafleetrdmaportsdown
+      summary: '{{ $value }} nodes have lost an RDMA port together'
   - alert: NvidiaGpuNodeUnhealthy
     expr: |-
       group by (node, namespace, cluster) (
         present_over_time(ALERTS{alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", node!="", severity="critical", alertstate="firing"}[10m])
+        unless (
+          present_over_time(ALERTS{alertname=~"NvidiaHostRdmaPortDown"}[10m])
+            and on (namespace, cluster) present_over_time(ALERTS{alertname="NvidiaFleetRdmaPortsDown", alertstate="firing"}[15m])
+        )
       ) or group by (node, namespace, cluster) (
         ALERTS{alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", node!="", severity="critical", alertstate="pending"}
           and ALERTS{alertname=~"Nvidia(Gpu|Host|Switch).+", alertname!~"NvidiaGpuNode(Unhealthy|Degraded)", alertstate="pending"} offset 3m
           and on (node) ALERTS{alertname=~"NvidiaGpuExporterCollectionFailing|NvidiaGpuExporterCollectionStale|NvidiaGpuXidWarning|NvidiaHostKernelFault|NvidiaGpuRowRemapPending|NvidiaGpuRetiredPagesPending", alertstate="firing"}
+        unless (
+          present_over_time(ALERTS{alertname=~"NvidiaHostRdmaPortDown"}[10m])
+            and on (namespace, cluster) present_over_time(ALERTS{alertname="NvidiaFleetRdmaPortsDown", alertstate="firing"}[15m])
+        )
       ) or group by (node, namespace, cluster) (
         ALERTS{alertname="NvidiaGpuNodeUnhealthy", alertstate="firing"}
           and on (node) present_over_time(nvidia_remediator_repair_phase_start_timestamp_seconds{held="true"}[5m])
@@ -949,7 +995,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
         cable, the transceivers and the switch port.'
       runbook: docs/runbook.md#rdma_port_slow
-      summary: '{{ or $labels.node $labels.instance }}: An RDMA port runs slower than its peers, or than it did before'
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA port runs slower than its peers, or than it did before{{
+        range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{
+        .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostRdmaPortFlapping
     expr: nvidia_host_check_failed{check="rdma_port_flapping"} == 1
     for: 5m
@@ -960,7 +1008,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
         cable, the transceivers and the switch port.'
       runbook: docs/runbook.md#rdma_port_flapping
-      summary: '{{ or $labels.node $labels.instance }}: An RDMA port keeps losing its link'
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA port keeps losing its link{{ range query (printf `nvidia_host_device_failed{check=%q,
+        instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end
+        }}]{{ end }}'
   - alert: NvidiaHostRdmaLinkErrors
     expr: nvidia_host_check_failed{check="rdma_link_errors"} == 1
     for: 5m
@@ -971,7 +1021,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check the
         cable, the transceivers and the switch port.'
       runbook: docs/runbook.md#rdma_link_errors
-      summary: '{{ or $labels.node $labels.instance }}: An RDMA port''s error counters rise fast'
+      summary: '{{ or $labels.node $labels.instance }}: An RDMA port''s error counters rise fast{{ range query (printf
+        `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{
+        with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostPcieLinkDegraded
     expr: nvidia_host_check_failed{check="pcie_link_degraded"} == 1
     for: 10m
@@ -983,7 +1035,8 @@ groups:
         card and its riser.'
       runbook: docs/runbook.md#pcie_link_degraded
       summary: '{{ or $labels.node $labels.instance }}: A PCIe link to a GPU or a NIC has trained narrower or slower than
-        it should'
+        it should{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance)
+        }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostPcieCorrectedErrors
     expr: nvidia_host_check_failed{check="pcie_corrected_errors"} == 1
     for: 15m
@@ -994,7 +1047,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
         card and its riser.'
       runbook: docs/runbook.md#pcie_corrected_errors
-      summary: '{{ or $labels.node $labels.instance }}: A PCIe link to a GPU or a NIC corrects many errors'
+      summary: '{{ or $labels.node $labels.instance }}: A PCIe link to a GPU or a NIC corrects many errors{{ range query
+        (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
+        }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostPeermemNotLoaded
     expr: nvidia_host_check_failed{check="peermem_not_loaded"} == 1
     for: 15m
@@ -1006,7 +1061,8 @@ groups:
         change to the open kernel modules.'
       runbook: docs/runbook.md#peermem_not_loaded
       summary: '{{ or $labels.node $labels.instance }}: GPUDirect RDMA needs nvidia-peermem on this node, and it is not
-        loaded'
+        loaded{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance)
+        }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostPcieAcsEnabled
     expr: nvidia_host_check_failed{check="pcie_acs_enabled"} == 1
     for: 15m
@@ -1017,7 +1073,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to decide, since
         ACS also isolates devices.'
       runbook: docs/runbook.md#pcie_acs_enabled
-      summary: '{{ or $labels.node $labels.instance }}: ACS on a PCIe switch sends GPUDirect traffic through the CPU'
+      summary: '{{ or $labels.node $labels.instance }}: ACS on a PCIe switch sends GPUDirect traffic through the CPU{{
+        range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{
+        .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostKernelLockup
     expr: nvidia_host_check_failed{check="kernel_lockup"} == 1
     for: 1m
@@ -1028,7 +1086,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to read the stack
         trace in the kernel''s log.'
       runbook: docs/runbook.md#kernel_lockup
-      summary: '{{ or $labels.node $labels.instance }}: A CPU has locked up in the kernel within the past hour'
+      summary: '{{ or $labels.node $labels.instance }}: A CPU has locked up in the kernel within the past hour{{ range
+        query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
+        }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostKernelOops
     expr: nvidia_host_check_failed{check="kernel_oops"} == 1
     for: 1m
@@ -1039,7 +1099,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to save the kernel''s
         log, and reboot the node.'
       runbook: docs/runbook.md#kernel_oops
-      summary: '{{ or $labels.node $labels.instance }}: The kernel has had an oops since the boot'
+      summary: '{{ or $labels.node $labels.instance }}: The kernel has had an oops since the boot{{ range query (printf
+        `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{
+        with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   - alert: NvidiaHostFanFailed
     expr: nvidia_host_check_failed{check="fan_failed"} == 1
     for: 5m
@@ -1050,7 +1112,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to replace the
         fan.'
       runbook: docs/runbook.md#fan_failed
-      summary: '{{ or $labels.node $labels.instance }}: The BMC reports a failed fan'
+      summary: '{{ or $labels.node $labels.instance }}: The BMC reports a failed fan{{ range query (printf `nvidia_host_device_failed{check=%q,
+        instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end
+        }}]{{ end }}'
   - alert: NvidiaHostPowerSupplyFailed
     expr: nvidia_host_check_failed{check="power_supply_failed"} == 1
     for: 5m
@@ -1061,7 +1125,9 @@ groups:
       description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to check its
         cord and feed, or replace it.'
       runbook: docs/runbook.md#power_supply_failed
-      summary: '{{ or $labels.node $labels.instance }}: The BMC reports a power supply that has failed or lost its input'
+      summary: '{{ or $labels.node $labels.instance }}: The BMC reports a power supply that has failed or lost its input{{
+        range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{
+        .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
 - name: nvidia-gpu-exporter
   rules:
   - alert: NvidiaGpuExporterCollectionSlow

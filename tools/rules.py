@@ -4,6 +4,7 @@ from typing import Any
 
 from exporter.checks.catalogue import BY_NAME, CHECKS
 from exporter.checks.rows.gpus import GPU_NEEDS_REPLACEMENT, GPU_NEEDS_RESET
+from exporter.checks.rows.health import HEALTH_CHECKS
 from exporter.checks.verdict import DISRUPTIONS, Check
 from tools import CHART, PROJECT, Files, helm, yaml_text
 
@@ -12,6 +13,11 @@ PLAIN_RULES = PROJECT / "deploy/prometheus-rules.yaml"
 PLAIN_INHIBIT_RULES = PROJECT / "deploy/alertmanager-inhibit-rules.yaml"
 
 _ASK_DOCTOR = "The command below says what to do."
+# This Prometheus template lists the devices behind an alert, each with the GPUs that it serves.
+_DEVICES = (
+    "{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }}"
+    " [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}"
+)
 _KEY_ORDER = ("alert", "expr", "for", "labels", "annotations")
 
 
@@ -68,7 +74,7 @@ def _rule(check: Check) -> dict[str, object]:
         "defaults": {"for": f"{check.alert_after // 60}m", "severity": check.severity},
         "expr": f'nvidia_host_check_failed{{check="{check.name}"}} == 1',
         "labels": {"check": check.name},
-        "summary": f"${{node}}: {check.meaning.removesuffix('.')}",
+        "summary": f"${{node}}: {check.meaning.removesuffix('.')}{_DEVICES if check.name in HEALTH_CHECKS else ''}",
         "description": f"For the evidence, run ${{doctor}}. Repair: {repair}",
         "priority": priority(check),
         "action": f"{check.meaning} {_ASK_DOCTOR if check.repairer == 'person' else repair}",

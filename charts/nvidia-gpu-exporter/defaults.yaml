@@ -56,6 +56,15 @@ host:
   port: 9836
   hostNetwork: false
   disabledChecks: []
+  ignoredDevices: []
+  expect:
+    rdmaPorts: 0
+    rdmaRate: 0
+    pcieWidth: 0
+    gpudirect: false
+  bmc:
+    enabled: false
+    command: chroot /host ipmitool
   extraArgs: []
   volumes: []
   volumeMounts: []
@@ -133,6 +142,13 @@ host:
       enabled: true
     sxidFatal:
       enabled: true
+    fleetRdmaPortsDown:
+      enabled: true
+      minNodes: 4
+    ipmiFanFailed:
+      enabled: false
+    ipmiPowerSupplyFailed:
+      enabled: false
     versionSpread:
       enabled: true
       maxVersions: 1

@@ -263,6 +263,22 @@ host:
   hostNetwork: false
   # -- Checks to switch off, such as `[cdi_stale]`. They are then neither run, alerted nor repaired
   disabledChecks: []
+  # -- NICs, PCI addresses, drives, mount points or BMC sensors whose faults to ignore, such as `[mlx5_9]`
+  ignoredDevices: []
+  expect:
+    # -- How many RDMA ports each GPU node should have active. With 0, only a port that shows signs of use is expected
+    rdmaPorts: 0
+    # -- The rate in Gb/s that those ports should reach. With 0, a port is compared with its peers
+    rdmaRate: 0
+    # -- How many PCIe lanes each GPU should have. With 0, a link is compared with its siblings
+    pcieWidth: 0
+    # -- Fail, rather than warn, on what keeps GPUDirect RDMA from working
+    gpudirect: false
+  bmc:
+    # -- Ask each node's BMC for its fans and power supplies. This makes the host pods' exporter privileged
+    enabled: false
+    # -- How to run ipmitool, which the image lacks. The default runs the node's own
+    command: chroot /host ipmitool
   # -- More flags for the host pods' exporter, such as `--expect.gpus=8`
   extraArgs: []
   # -- More volumes for the host pods
@@ -383,6 +399,17 @@ host:
     sxidFatal:
       # -- Alert when an NVSwitch logs a fatal error
       enabled: true
+    fleetRdmaPortsDown:
+      # -- Alert once for the fleet when several nodes lose an RDMA port together
+      enabled: true
+      # -- How many nodes it takes
+      minNodes: 4
+    ipmiFanFailed:
+      # -- Alert on a failed fan of any server that your ipmi_exporter scrapes
+      enabled: false
+    ipmiPowerSupplyFailed:
+      # -- The same for a power supply
+      enabled: false
     versionSpread:
       # -- Alert when the fleet has run too many driver or toolkit versions for a day
       enabled: true

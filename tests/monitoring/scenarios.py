@@ -317,13 +317,14 @@ def _repairs():
         yield Scenario("NvidiaRemediatorRejectsNotifications", calls, 2, fires)
 
 
-def _gpu_hardware():
-    from tests.monitoring import gpu_scenarios  # it builds on this module
+def _hardware():
+    from tests.monitoring import gpu_scenarios, hardware_scenarios  # they build on this module
 
-    return gpu_scenarios.scenarios()
+    return [*gpu_scenarios.scenarios(), *hardware_scenarios.scenarios()]
 
 
-ALL = [*_gpu_hardware(), 
+ALL = [
+    *_hardware(),
     *_devices(),
     *_links_and_workloads(),
     *_xids(),

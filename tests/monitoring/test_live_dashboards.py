@@ -21,6 +21,7 @@ FAULTS = [
     {"kind": "xid", "gpu": 1, "xid": 94},
     {"kind": "thermal", "gpu": 2},
     {"kind": "host", "check": "cdi_stale"},
+    {"kind": "host", "check": "rdma_port_down"},
     {"kind": "host", "check": "gpu_needs_reset"},
 ]
 PANELS = [pytest.param(one, id=f"{uid}/{one['title']}") for uid, board in BOARDS.items() for one in panels(board)]
@@ -99,6 +100,7 @@ def test_the_fleet_names_the_broken_node_and_why(prometheus):
     assert {title: ask(title)[0][1] for title in figures} == figures
     assert {(labels["node"], labels["problem"]): severity for labels, severity in ask("What is wrong")} == {
         ("broken", "cdi_stale"): 2,
+        ("broken", "rdma_port_down"): 2,
         ("broken", "gpu_needs_reset"): 2,
         ("broken", "gpu_lost"): 2,
         ("broken", "thermal_slowdown"): 1,

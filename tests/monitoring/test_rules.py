@@ -78,7 +78,7 @@ def test_no_setting_is_left_unfilled(everything):
 def test_some_are_off_by_default(everything):
     off = everything.keys() - rules.by_name(rules.rendered({"remediator": {"enabled": True}})).keys()
     names = ("SoftwareThermalSlowdown", "TemperatureHigh", "Missing", "AllocatedButIdle")
-    assert off == {f"NvidiaGpu{name}" for name in names}
+    assert off == {f"NvidiaGpu{name}" for name in names} | {"NvidiaIpmiFanFailed", "NvidiaIpmiPowerSupplyFailed"}
 
 
 @pytest.mark.parametrize("bit", range(len(rules.sources()).bit_length()))

@@ -128,4 +128,19 @@ resources:
   {{- end }}
 - --host.disable-check={{ . }}
 {{- end }}
+{{- range .Values.host.ignoredDevices }}
+- {{ print "--host.ignore-device=" . | quote }}
+{{- end }}
+{{- range $flag, $key := dict "rdma-ports" "rdmaPorts" "rdma-rate" "rdmaRate" "pcie-width" "pcieWidth" }}
+{{- with index $.Values.host.expect $key }}
+- --expect.{{ $flag }}={{ int . }}
+{{- end }}
+{{- end }}
+{{- if .Values.host.expect.gpudirect }}
+- --expect.gpudirect
+{{- end }}
+{{- if .Values.host.bmc.enabled }}
+- --host.bmc
+- {{ print "--host.ipmitool-command=" .Values.host.bmc.command | quote }}
+{{- end }}
 {{- end -}}

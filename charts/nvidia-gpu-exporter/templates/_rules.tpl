@@ -14,6 +14,7 @@ and may have these, which _summary.tpl uses:
   inhibits          {alerts, equal}: the alerts that this one explains, and the labels that they must share with it
 
 A file with `needs: remediator` counts only while remediator.enabled is true.
+${keepOnly} lists host.rules.keepLabels, for the `by` of a rule about the whole fleet.
 ${node} is the node's name, or the instance where targets have no node label.
 ${doctor}, ${ack} and ${smi} are commands for the alert's node, in backquotes; see _commands.tpl.
 */}}

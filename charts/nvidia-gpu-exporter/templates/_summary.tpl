@@ -20,6 +20,7 @@ _rules.tpl describes, so a new alert takes part without being listed anywhere.
 {{- end }}
 {{- $words := dict "ofANode" $ofANode "unlessExplained" $explained "remediator" "" }}
 {{- $_ := set $words "keep" (prepend $root.Values.host.rules.keepLabels "node" | uniq | join ", ") }}
+{{- $_ := set $words "keepOnly" ($root.Values.host.rules.keepLabels | uniq | join ", ") }}
 {{- $_ := set $words "degrading" (include "nvidia-gpu-exporter.degrading" $sources) }}
 {{- $_ := set $words "unhealthyAction" (include "nvidia-gpu-exporter.action" (list $sources "unhealthy")) }}
 {{- $_ := set $words "degradedAction" (include "nvidia-gpu-exporter.action" (list $sources "degraded")) }}

@@ -67,7 +67,12 @@ spec:
             */}}
             runAsUser: 0
             runAsGroup: 0
+            {{- if $host.bmc.enabled }}
+            {{- /* No other container may open /dev/ipmi0. */}}
+            privileged: true
+            {{- else }}
             allowPrivilegeEscalation: false
+            {{- end }}
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]

@@ -63,12 +63,12 @@ class Poller:
         self._sensor_list: tuple[bytes, float] = (b"", -math.inf)
 
     def read(self, *, wait: bool) -> tuple[Sensor, ...] | Unknown:
-        """Return the latest answer, and ask again if that is due. With `wait`, return the new answer instead."""
+        """Return the latest answer, and ask again if that is due. With `wait`, wait for one if it is stale."""
         with self._lock:
             if time.monotonic() >= self._due and not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._poll, name="bmc", daemon=True)
                 self._thread.start()
-        if wait and self._thread:
+        if wait and self._thread and not 0 <= time.monotonic() - self._latest[1] < _FRESH_SECONDS:
             self._thread.join()  # each of its commands has a deadline
         sensors, taken = self._latest
         return sensors if time.monotonic() - taken < _FRESH_SECONDS else Unknown("the BMC has not answered lately")

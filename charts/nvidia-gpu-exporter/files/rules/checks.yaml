@@ -649,7 +649,9 @@ rules:
   expr: nvidia_host_check_failed{check="rdma_port_down"} == 1
   labels:
     check: rdma_port_down
-  summary: '${node}: An InfiniBand or RoCE port that should be active is not'
+  summary: '${node}: An InfiniBand or RoCE port that should be active is not{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
     port.'
   priority: 60
@@ -663,7 +665,9 @@ rules:
   expr: nvidia_host_check_failed{check="rdma_port_slow"} == 1
   labels:
     check: rdma_port_slow
-  summary: '${node}: An RDMA port runs slower than its peers, or than it did before'
+  summary: '${node}: An RDMA port runs slower than its peers, or than it did before{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
     port.'
   priority: 60
@@ -677,7 +681,8 @@ rules:
   expr: nvidia_host_check_failed{check="rdma_port_flapping"} == 1
   labels:
     check: rdma_port_flapping
-  summary: '${node}: An RDMA port keeps losing its link'
+  summary: '${node}: An RDMA port keeps losing its link{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}`
+    $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
     port.'
   priority: 60
@@ -691,7 +696,9 @@ rules:
   expr: nvidia_host_check_failed{check="rdma_link_errors"} == 1
   labels:
     check: rdma_link_errors
-  summary: '${node}: An RDMA port''s error counters rise fast'
+  summary: '${node}: An RDMA port''s error counters rise fast{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to check the cable, the transceivers and the switch
     port.'
   priority: 60
@@ -705,7 +712,9 @@ rules:
   expr: nvidia_host_check_failed{check="rdma_nic_missing"} == 1
   labels:
     check: rdma_nic_missing
-  summary: '${node}: An RDMA adapter has left the PCI bus, or has no driver'
+  summary: '${node}: An RDMA adapter has left the PCI bus, or has no driver{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to power the node off and on, and then reseat or
     replace the NIC.'
   priority: 60
@@ -719,7 +728,9 @@ rules:
   expr: nvidia_host_check_failed{check="rdma_nic_failed"} == 1
   labels:
     check: rdma_nic_failed
-  summary: '${node}: An RDMA adapter''s firmware has failed, and has not recovered'
+  summary: '${node}: An RDMA adapter''s firmware has failed, and has not recovered{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to power the node off and on.'
   priority: 60
   action: An RDMA adapter's firmware has failed, and has not recovered. The command below says what to do.
@@ -732,7 +743,9 @@ rules:
   expr: nvidia_host_check_failed{check="roce_gid_missing"} == 1
   labels:
     check: roce_gid_missing
-  summary: '${node}: A RoCE port lacks the GID that its traffic needs'
+  summary: '${node}: A RoCE port lacks the GID that its traffic needs{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to give the interface its address again.'
   priority: 60
   action: A RoCE port lacks the GID that its traffic needs. The command below says what to do.
@@ -745,7 +758,9 @@ rules:
   expr: nvidia_host_check_failed{check="pcie_link_degraded"} == 1
   labels:
     check: pcie_link_degraded
-  summary: '${node}: A PCIe link to a GPU or a NIC has trained narrower or slower than it should'
+  summary: '${node}: A PCIe link to a GPU or a NIC has trained narrower or slower than it should{{ range query (printf
+    `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with
+    .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
   priority: 60
   action: A PCIe link to a GPU or a NIC has trained narrower or slower than it should. The command below says what to
@@ -759,7 +774,9 @@ rules:
   expr: nvidia_host_check_failed{check="pcie_fatal_errors"} == 1
   labels:
     check: pcie_fatal_errors
-  summary: '${node}: A GPU, a NIC or a bridge above one has had a fatal PCIe error'
+  summary: '${node}: A GPU, a NIC or a bridge above one has had a fatal PCIe error{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
   priority: 60
   action: A GPU, a NIC or a bridge above one has had a fatal PCIe error. The command below says what to do.
@@ -772,7 +789,9 @@ rules:
   expr: nvidia_host_check_failed{check="pcie_corrected_errors"} == 1
   labels:
     check: pcie_corrected_errors
-  summary: '${node}: A PCIe link to a GPU or a NIC corrects many errors'
+  summary: '${node}: A PCIe link to a GPU or a NIC corrects many errors{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
   priority: 60
   action: A PCIe link to a GPU or a NIC corrects many errors. The command below says what to do.
@@ -785,7 +804,9 @@ rules:
   expr: nvidia_host_check_failed{check="peermem_not_loaded"} == 1
   labels:
     check: peermem_not_loaded
-  summary: '${node}: GPUDirect RDMA needs nvidia-peermem on this node, and it is not loaded'
+  summary: '${node}: GPUDirect RDMA needs nvidia-peermem on this node, and it is not loaded{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to load it, or change to the open kernel modules.'
   priority: 60
   action: GPUDirect RDMA needs nvidia-peermem on this node, and it is not loaded. The command below says what to do.
@@ -798,7 +819,9 @@ rules:
   expr: nvidia_host_check_failed{check="pcie_acs_enabled"} == 1
   labels:
     check: pcie_acs_enabled
-  summary: '${node}: ACS on a PCIe switch sends GPUDirect traffic through the CPU'
+  summary: '${node}: ACS on a PCIe switch sends GPUDirect traffic through the CPU{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to decide, since ACS also isolates devices.'
   priority: 60
   action: ACS on a PCIe switch sends GPUDirect traffic through the CPU. The command below says what to do.
@@ -811,7 +834,9 @@ rules:
   expr: nvidia_host_check_failed{check="memory_errors"} == 1
   labels:
     check: memory_errors
-  summary: '${node}: The host''s memory has had an uncorrected error'
+  summary: '${node}: The host''s memory has had an uncorrected error{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to replace the DIMM.'
   priority: 60
   action: The host's memory has had an uncorrected error. The command below says what to do.
@@ -824,7 +849,9 @@ rules:
   expr: nvidia_host_check_failed{check="machine_check"} == 1
   labels:
     check: machine_check
-  summary: '${node}: A CPU has raised a machine check for an uncorrected error'
+  summary: '${node}: A CPU has raised a machine check for an uncorrected error{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to find the part in the BMC''s event log.'
   priority: 60
   action: A CPU has raised a machine check for an uncorrected error. The command below says what to do.
@@ -837,7 +864,9 @@ rules:
   expr: nvidia_host_check_failed{check="nvme_dead"} == 1
   labels:
     check: nvme_dead
-  summary: '${node}: The kernel has given up on an NVMe drive'
+  summary: '${node}: The kernel has given up on an NVMe drive{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to power the node off and on, or replace the drive.'
   priority: 60
   action: The kernel has given up on an NVMe drive. The command below says what to do.
@@ -850,7 +879,9 @@ rules:
   expr: nvidia_host_check_failed{check="filesystem_read_only"} == 1
   labels:
     check: filesystem_read_only
-  summary: '${node}: A local file system has stopped taking writes after an error'
+  summary: '${node}: A local file system has stopped taking writes after an error{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to check the disk, and repair the file system.'
   priority: 60
   action: A local file system has stopped taking writes after an error. The command below says what to do.
@@ -863,7 +894,9 @@ rules:
   expr: nvidia_host_check_failed{check="kernel_lockup"} == 1
   labels:
     check: kernel_lockup
-  summary: '${node}: A CPU has locked up in the kernel within the past hour'
+  summary: '${node}: A CPU has locked up in the kernel within the past hour{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to read the stack trace in the kernel''s log.'
   priority: 60
   action: A CPU has locked up in the kernel within the past hour. The command below says what to do.
@@ -876,7 +909,9 @@ rules:
   expr: nvidia_host_check_failed{check="kernel_oops"} == 1
   labels:
     check: kernel_oops
-  summary: '${node}: The kernel has had an oops since the boot'
+  summary: '${node}: The kernel has had an oops since the boot{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to save the kernel''s log, and reboot the node.'
   priority: 60
   action: The kernel has had an oops since the boot. The command below says what to do.
@@ -889,7 +924,8 @@ rules:
   expr: nvidia_host_check_failed{check="fan_failed"} == 1
   labels:
     check: fan_failed
-  summary: '${node}: The BMC reports a failed fan'
+  summary: '${node}: The BMC reports a failed fan{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}`
+    $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to replace the fan.'
   priority: 60
   action: The BMC reports a failed fan. The command below says what to do.
@@ -902,7 +938,9 @@ rules:
   expr: nvidia_host_check_failed{check="power_supply_failed"} == 1
   labels:
     check: power_supply_failed
-  summary: '${node}: The BMC reports a power supply that has failed or lost its input'
+  summary: '${node}: The BMC reports a power supply that has failed or lost its input{{ range query (printf `nvidia_host_device_failed{check=%q,
+    instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
+    end }}'
   description: 'For the evidence, run ${doctor}. Repair: A person has to check its cord and feed, or replace it.'
   priority: 60
   action: The BMC reports a power supply that has failed or lost its input. The command below says what to do.
