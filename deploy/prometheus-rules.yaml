@@ -263,8 +263,9 @@ groups:
       check: fabric_manager_missing
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install it at the driver''s
-        exact version, and start it.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Install it at the driver''s exact version, and start it.'
       runbook: docs/runbook.md#fabric_manager_missing
       summary: '{{ or $labels.node $labels.instance }}: An NVSwitch board has no Fabric Manager, or an HGX B200 or B300
         no nvlsm'
@@ -275,8 +276,9 @@ groups:
       check: fabric_manager_mismatch
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Install it at the driver''s
-        exact version, and start it.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Install it at the driver''s exact version, and start it.'
       runbook: docs/runbook.md#fabric_manager_mismatch
       summary: '{{ or $labels.node $labels.instance }}: Fabric Manager''s version differs from the driver''s'
   - alert: NvidiaHostFabricManagerDown
@@ -286,7 +288,9 @@ groups:
       check: fabric_manager_down
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Start it.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Start it.'
       runbook: docs/runbook.md#fabric_manager_down
       summary: '{{ or $labels.node $labels.instance }}: Fabric Manager is installed, but not running'
   - alert: NvidiaHostFabricNotReady
@@ -296,8 +300,9 @@ groups:
       check: fabric_not_ready
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Restart Fabric Manager once;
-        then it is a person''s job.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Restart Fabric Manager once; then it is a person''s job.'
       runbook: docs/runbook.md#fabric_not_ready
       summary: '{{ or $labels.node $labels.instance }}: A GPU''s fabric is not both Completed and Success'
   - alert: NvidiaHostGpuMissing
@@ -307,8 +312,9 @@ groups:
       check: gpu_missing
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reboot once, unless the cause
-        would outlast that; then it is a person''s job.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Reboot once, unless the cause would outlast that; then it is a person''s job.'
       runbook: docs/runbook.md#gpu_missing
       summary: '{{ or $labels.node $labels.instance }}: Fewer GPUs work than the bus shows, or than are expected'
   - alert: NvidiaHostGpuNeedsReset
@@ -318,8 +324,9 @@ groups:
       check: gpu_needs_reset
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reset the GPU; if that fails,
-        reboot. After a reset by hand, run `nvidia-gpu-remediator ack` on the node.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Reset the GPU; if that fails, reboot. After a reset by hand, run `nvidia-gpu-remediator ack` on the node.'
       runbook: docs/runbook.md#gpu_needs_reset
       summary: '{{ or $labels.node $labels.instance }}: An unresolved Xid, bad memory or the driver says that a GPU must
         be reset'
@@ -330,7 +337,9 @@ groups:
       check: gpu_needs_reboot
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Reboot.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Reboot.'
       runbook: docs/runbook.md#gpu_needs_reboot
       summary: '{{ or $labels.node $labels.instance }}: An unresolved Xid or the driver says that the node must reboot'
   - alert: NvidiaHostGpuNeedsReplacement
@@ -340,8 +349,9 @@ groups:
       check: gpu_needs_replacement
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: Quarantine the node, with
-        the GPU''s serial and the evidence.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        Quarantine the node, with the GPU''s serial and the evidence.'
       runbook: docs/runbook.md#gpu_needs_replacement
       summary: '{{ or $labels.node $labels.instance }}: A GPU has memory that is beyond repair, or its repairs have used
         up their attempts'
@@ -404,8 +414,9 @@ groups:
       check: pcie_fatal_errors
       severity: critical
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
-        card and its riser.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person has to reseat the card and its riser.'
       runbook: docs/runbook.md#pcie_fatal_errors
       summary: '{{ or $labels.node $labels.instance }}: A GPU, a NIC or a bridge above one has had a fatal PCIe error{{
         range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{
@@ -923,8 +934,9 @@ groups:
       check: gpu_needs_inspection
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person checks the part that
-        the driver names.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person checks the part that the driver names.'
       runbook: docs/runbook.md#gpu_needs_inspection
       summary: '{{ or $labels.node $labels.instance }}: The driver reports a fault that needs a person, such as a loose
         power cable'
@@ -935,8 +947,9 @@ groups:
       check: gpu_inforom_corrupt
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person power-cycles the
-        node, and has the GPU replaced if that does not help.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person power-cycles the node, and has the GPU replaced if that does not help.'
       runbook: docs/runbook.md#gpu_inforom_corrupt
       summary: '{{ or $labels.node $labels.instance }}: A GPU''s InfoROM, which holds its record of bad memory, is corrupt'
   - alert: NvidiaHostGpuNvlinkDegraded
@@ -946,8 +959,9 @@ groups:
       check: gpu_nvlink_degraded
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person resets the GPUs,
-        and calls the vendor if a link stays down.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person resets the GPUs, and calls the vendor if a link stays down.'
       runbook: docs/runbook.md#gpu_nvlink_degraded
       summary: '{{ or $labels.node $labels.instance }}: A GPU has fewer NVLinks up than it should, or calls its fabric
         unhealthy'
@@ -958,8 +972,9 @@ groups:
       check: gpu_slowed_down
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person checks the cooling
-        and the power supply.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person checks the cooling and the power supply.'
       runbook: docs/runbook.md#gpu_slowed_down
       summary: '{{ or $labels.node $labels.instance }}: A GPU has no thermal margin left, or its hardware slows it down'
   - alert: NvidiaHostGpuOutlier
@@ -969,8 +984,9 @@ groups:
       check: gpu_outlier
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person checks that GPU''s
-        cooling and clock settings.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person checks that GPU''s cooling and clock settings.'
       runbook: docs/runbook.md#gpu_outlier
       summary: '{{ or $labels.node $labels.instance }}: A busy GPU is much slower or hotter than its siblings. This only
         ever warns'
@@ -981,7 +997,9 @@ groups:
       check: gpu_settings_differ
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person aligns the setting.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person aligns the setting.'
       runbook: docs/runbook.md#gpu_settings_differ
       summary: '{{ or $labels.node $labels.instance }}: A GPU''s firmware, ECC mode or power limit is not that of its
         siblings. This only ever warns'
@@ -1031,8 +1049,9 @@ groups:
       check: pcie_link_degraded
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
-        card and its riser.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person has to reseat the card and its riser.'
       runbook: docs/runbook.md#pcie_link_degraded
       summary: '{{ or $labels.node $labels.instance }}: A PCIe link to a GPU or a NIC has trained narrower or slower than
         it should{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance)
@@ -1044,8 +1063,9 @@ groups:
       check: pcie_corrected_errors
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to reseat the
-        card and its riser.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person has to reseat the card and its riser.'
       runbook: docs/runbook.md#pcie_corrected_errors
       summary: '{{ or $labels.node $labels.instance }}: A PCIe link to a GPU or a NIC corrects many errors{{ range query
         (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device
@@ -1057,8 +1077,9 @@ groups:
       check: peermem_not_loaded
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to load it, or
-        change to the open kernel modules.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person has to load it, or change to the open kernel modules.'
       runbook: docs/runbook.md#peermem_not_loaded
       summary: '{{ or $labels.node $labels.instance }}: GPUDirect RDMA needs nvidia-peermem on this node, and it is not
         loaded{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance)
@@ -1070,8 +1091,9 @@ groups:
       check: pcie_acs_enabled
       severity: warning
     annotations:
-      description: 'For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair: A person has to decide, since
-        ACS also isolates devices.'
+      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
+        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
+        A person has to decide, since ACS also isolates devices.'
       runbook: docs/runbook.md#pcie_acs_enabled
       summary: '{{ or $labels.node $labels.instance }}: ACS on a PCIe switch sends GPUDirect traffic through the CPU{{
         range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{

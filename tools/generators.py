@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from dashboards import catalogue as dashboards
-from tools import Files, helm, repairs, rules, values, vendors
+from tools import Files, faults, helm, repairs, rules, values, vendors
 
 Generator = Callable[[], Files]
 
 WITHOUT_HELM: tuple[Generator, ...] = (
     dashboards.files,
+    faults.fault_page,
     repairs.repair_page,
     rules.check_rules,
     values.values_file,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from exporter.checks.catalogue import BY_NAME, CHECKS
+from exporter.checks.catalogue import BY_NAME, CHECKS, SUBJECTS
 from exporter.checks.rows.gpus import GPU_NEEDS_REPLACEMENT, GPU_NEEDS_RESET
 from exporter.checks.rows.health import HEALTH_CHECKS
 from exporter.checks.verdict import DISRUPTIONS, Check
@@ -17,6 +17,11 @@ _ASK_DOCTOR = "The command below says what to do."
 _DEVICES = (
     "{{ range query (printf `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }}"
     " [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}"
+)
+# As a label, the GPU would start a new alert whenever the set of faulty GPUs changed. So the description looks it up.
+_WHICH_GPUS = (
+    '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}'
+    "GPU {{ .Labels.pci_bus_id }}. {{ end }}"
 )
 _KEY_ORDER = ("alert", "expr", "for", "labels", "annotations")
 
@@ -68,6 +73,7 @@ def _rule(check: Check) -> dict[str, object]:
     repair = check.repair
     if check.name == GPU_NEEDS_RESET:  # The Xid stays in the kernel's log.
         repair += " After a reset by hand, run ${ack}."
+    which = _WHICH_GPUS if check in (*SUBJECTS["GPU health"], *SUBJECTS["PCIe"]) else ""
     return {
         "alert": alert_name(check.name),
         "values": f"host.rules.checks.{check.name}",
@@ -75,7 +81,7 @@ def _rule(check: Check) -> dict[str, object]:
         "expr": f'nvidia_host_check_failed{{check="{check.name}"}} == 1',
         "labels": {"check": check.name},
         "summary": f"${{node}}: {check.meaning.removesuffix('.')}{_DEVICES if check.name in HEALTH_CHECKS else ''}",
-        "description": f"For the evidence, run ${{doctor}}. Repair: {repair}",
+        "description": f"{which}For the evidence, run ${{doctor}}. Repair: {repair}",
         "priority": priority(check),
         "action": f"{check.meaning} {_ASK_DOCTOR if check.repairer == 'person' else repair}",
         "runbook": f"runbook.md#{check.name}",

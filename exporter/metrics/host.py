@@ -30,6 +30,11 @@ def families(report: Report) -> list[Family]:
             [({"check": verdict.name}, 1) for verdict in judged if verdict.warning],
         ),
         Family(
+            "nvidia_host_check_gpu",
+            "Present for each GPU that a failing or warning host check names.",
+            [({"check": verdict.name, "pci_bus_id": bus_id(gpu)}, 1) for verdict in judged for gpu in verdict.gpus],
+        ),
+        Family(
             "nvidia_host_component_info",
             "The version of each part of the GPU stack.",
             [({"component": name, "version": version}, 1) for name, version in report.components.items()],

@@ -25,7 +25,8 @@ from tests.gpu.health_cases import FAULTY, HEALTHY, Case, Smi
 from tests.gpu.standin import bus_id, uuid
 from tests.lab.process import run
 from tests.lab.tools import tool
-from tests.monitoring import rules
+from tests.monitoring import rules, test_rules
+from tests.monitoring.scenarios import HOST_POD, Scenario, series
 from tools.rules import PLAIN_RULES
 
 CASES = FAULTY | HEALTHY
@@ -120,7 +121,7 @@ def test_every_sign_has_a_case_a_check_and_an_alert_of_its_severity():
     assert {name for case in FAULTY.values() for _, name in expected(case, "name")} == health.BY_NAME.keys()
     severities = {rule["alert"]: rule["defaults"]["severity"] for rule in rules.sources()}
     for sign in health.SIGNS:
-        assert sign.check in (*catalogue.BY_NAME, FROM_SYSFS)
+        assert sign.check in catalogue.BY_NAME
         assert (severities[sign.alert] == "critical") == sign.serious, sign.name
 
 
@@ -132,3 +133,20 @@ def test_a_fault_in_the_kernel_log_shows_in_its_gpus_row(monkeypatch):
     seen = replace(seen, reading=replace(seen.reading, gpus=gpus))
     rows = gpu_rows(page.render(seen, demo.report(["gpu_needs_reset"]), "/metrics", simulated=False))
     assert [index for index, (_, cell) in rows.items() if "gpu_needs_reset" in cell] == [2]
+
+
+@pytest.mark.lab
+def test_a_checks_alert_names_its_own_gpus(tmp_path):
+    alert, check = "NvidiaHostGpuNeedsInspection", "gpu_needs_inspection"
+    rule = rules.by_name(yaml.safe_load(PLAIN_RULES.read_text()))[alert]
+    template = rule["annotations"]["description"]
+    given = [
+        series("nvidia_host_check_failed", HOST_POD, 1, check=check),
+        series("nvidia_host_check_gpu", HOST_POD, 1, check=check, pci_bus_id=bus_id(2)),
+        series("nvidia_host_check_gpu", HOST_POD, 1, check="gpu_missing", pci_bus_id=bus_id(3)),
+        series("nvidia_host_check_gpu", HOST_POD, 1, check=check, pci_bus_id=bus_id(4), instance="b:9836"),
+    ]
+    scenario = Scenario(alert, given, 5, [HOST_POD | {"check": check, "severity": "warning"}])
+    description = f"GPU {bus_id(2)}. {template.rpartition('{{ end }}')[2]}"
+    cases = [test_rules.case(scenario, {"description": description})]
+    assert "SUCCESS" in test_rules.promtool_test(tmp_path, rule | {"annotations": {"description": template}}, cases)

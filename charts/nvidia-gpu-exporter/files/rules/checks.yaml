@@ -457,7 +457,9 @@ rules:
   labels:
     check: fabric_manager_missing
   summary: '${node}: An NVSwitch board has no Fabric Manager, or an HGX B200 or B300 no nvlsm'
-  description: 'For the evidence, run ${doctor}. Repair: Install it at the driver''s exact version, and start it.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Install it at the driver''s exact version,
+    and start it.'
   priority: 70
   action: An NVSwitch board has no Fabric Manager, or an HGX B200 or B300 no nvlsm. Install it at the driver's exact version,
     and start it.
@@ -471,7 +473,9 @@ rules:
   labels:
     check: fabric_manager_mismatch
   summary: '${node}: Fabric Manager''s version differs from the driver''s'
-  description: 'For the evidence, run ${doctor}. Repair: Install it at the driver''s exact version, and start it.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Install it at the driver''s exact version,
+    and start it.'
   priority: 70
   action: Fabric Manager's version differs from the driver's. Install it at the driver's exact version, and start it.
   runbook: runbook.md#fabric_manager_mismatch
@@ -484,7 +488,8 @@ rules:
   labels:
     check: fabric_manager_down
   summary: '${node}: Fabric Manager is installed, but not running'
-  description: 'For the evidence, run ${doctor}. Repair: Start it.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Start it.'
   priority: 69
   action: Fabric Manager is installed, but not running. Start it.
   runbook: runbook.md#fabric_manager_down
@@ -497,7 +502,9 @@ rules:
   labels:
     check: fabric_not_ready
   summary: '${node}: A GPU''s fabric is not both Completed and Success'
-  description: 'For the evidence, run ${doctor}. Repair: Restart Fabric Manager once; then it is a person''s job.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Restart Fabric Manager once; then it is
+    a person''s job.'
   priority: 69
   action: A GPU's fabric is not both Completed and Success. Restart Fabric Manager once; then it is a person's job.
   runbook: runbook.md#fabric_not_ready
@@ -510,8 +517,9 @@ rules:
   labels:
     check: gpu_missing
   summary: '${node}: Fewer GPUs work than the bus shows, or than are expected'
-  description: 'For the evidence, run ${doctor}. Repair: Reboot once, unless the cause would outlast that; then it is
-    a person''s job.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Reboot once, unless the cause would outlast
+    that; then it is a person''s job.'
   priority: 75
   action: Fewer GPUs work than the bus shows, or than are expected. Reboot once, unless the cause would outlast that;
     then it is a person's job.
@@ -525,8 +533,9 @@ rules:
   labels:
     check: gpu_needs_reset
   summary: '${node}: An unresolved Xid, bad memory or the driver says that a GPU must be reset'
-  description: 'For the evidence, run ${doctor}. Repair: Reset the GPU; if that fails, reboot. After a reset by hand,
-    run ${ack}.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Reset the GPU; if that fails, reboot.
+    After a reset by hand, run ${ack}.'
   priority: 73
   action: An unresolved Xid, bad memory or the driver says that a GPU must be reset. Reset the GPU; if that fails, reboot.
     After a reset by hand, run ${ack}.
@@ -540,7 +549,8 @@ rules:
   labels:
     check: gpu_needs_reboot
   summary: '${node}: An unresolved Xid or the driver says that the node must reboot'
-  description: 'For the evidence, run ${doctor}. Repair: Reboot.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Reboot.'
   priority: 75
   action: An unresolved Xid or the driver says that the node must reboot. Reboot.
   runbook: runbook.md#gpu_needs_reboot
@@ -553,7 +563,9 @@ rules:
   labels:
     check: gpu_needs_replacement
   summary: '${node}: A GPU has memory that is beyond repair, or its repairs have used up their attempts'
-  description: 'For the evidence, run ${doctor}. Repair: Quarantine the node, with the GPU''s serial and the evidence.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: Quarantine the node, with the GPU''s serial
+    and the evidence.'
   priority: 90
   action: A GPU has memory that is beyond repair, or its repairs have used up their attempts. Quarantine the node, with
     the GPU's serial and the evidence.
@@ -567,7 +579,9 @@ rules:
   labels:
     check: gpu_needs_inspection
   summary: '${node}: The driver reports a fault that needs a person, such as a loose power cable'
-  description: 'For the evidence, run ${doctor}. Repair: A person checks the part that the driver names.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person checks the part that the driver
+    names.'
   priority: 60
   action: The driver reports a fault that needs a person, such as a loose power cable. The command below says what to
     do.
@@ -581,8 +595,9 @@ rules:
   labels:
     check: gpu_inforom_corrupt
   summary: '${node}: A GPU''s InfoROM, which holds its record of bad memory, is corrupt'
-  description: 'For the evidence, run ${doctor}. Repair: A person power-cycles the node, and has the GPU replaced if that
-    does not help.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person power-cycles the node, and has
+    the GPU replaced if that does not help.'
   priority: 60
   action: A GPU's InfoROM, which holds its record of bad memory, is corrupt. The command below says what to do.
   runbook: runbook.md#gpu_inforom_corrupt
@@ -595,8 +610,9 @@ rules:
   labels:
     check: gpu_nvlink_degraded
   summary: '${node}: A GPU has fewer NVLinks up than it should, or calls its fabric unhealthy'
-  description: 'For the evidence, run ${doctor}. Repair: A person resets the GPUs, and calls the vendor if a link stays
-    down.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person resets the GPUs, and calls the
+    vendor if a link stays down.'
   priority: 60
   action: A GPU has fewer NVLinks up than it should, or calls its fabric unhealthy. The command below says what to do.
   runbook: runbook.md#gpu_nvlink_degraded
@@ -609,7 +625,9 @@ rules:
   labels:
     check: gpu_slowed_down
   summary: '${node}: A GPU has no thermal margin left, or its hardware slows it down'
-  description: 'For the evidence, run ${doctor}. Repair: A person checks the cooling and the power supply.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person checks the cooling and the power
+    supply.'
   priority: 60
   action: A GPU has no thermal margin left, or its hardware slows it down. The command below says what to do.
   runbook: runbook.md#gpu_slowed_down
@@ -622,7 +640,9 @@ rules:
   labels:
     check: gpu_outlier
   summary: '${node}: A busy GPU is much slower or hotter than its siblings. This only ever warns'
-  description: 'For the evidence, run ${doctor}. Repair: A person checks that GPU''s cooling and clock settings.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person checks that GPU''s cooling and
+    clock settings.'
   priority: 60
   action: A busy GPU is much slower or hotter than its siblings. This only ever warns. The command below says what to
     do.
@@ -636,7 +656,8 @@ rules:
   labels:
     check: gpu_settings_differ
   summary: '${node}: A GPU''s firmware, ECC mode or power limit is not that of its siblings. This only ever warns'
-  description: 'For the evidence, run ${doctor}. Repair: A person aligns the setting.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person aligns the setting.'
   priority: 60
   action: A GPU's firmware, ECC mode or power limit is not that of its siblings. This only ever warns. The command below
     says what to do.
@@ -761,7 +782,9 @@ rules:
   summary: '${node}: A PCIe link to a GPU or a NIC has trained narrower or slower than it should{{ range query (printf
     `nvidia_host_device_failed{check=%q, instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with
     .Labels.gpu }}, GPU {{ . }}{{ end }}]{{ end }}'
-  description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person has to reseat the card and its
+    riser.'
   priority: 60
   action: A PCIe link to a GPU or a NIC has trained narrower or slower than it should. The command below says what to
     do.
@@ -777,7 +800,9 @@ rules:
   summary: '${node}: A GPU, a NIC or a bridge above one has had a fatal PCIe error{{ range query (printf `nvidia_host_device_failed{check=%q,
     instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
     end }}'
-  description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person has to reseat the card and its
+    riser.'
   priority: 60
   action: A GPU, a NIC or a bridge above one has had a fatal PCIe error. The command below says what to do.
   runbook: runbook.md#pcie_fatal_errors
@@ -792,7 +817,9 @@ rules:
   summary: '${node}: A PCIe link to a GPU or a NIC corrects many errors{{ range query (printf `nvidia_host_device_failed{check=%q,
     instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
     end }}'
-  description: 'For the evidence, run ${doctor}. Repair: A person has to reseat the card and its riser.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person has to reseat the card and its
+    riser.'
   priority: 60
   action: A PCIe link to a GPU or a NIC corrects many errors. The command below says what to do.
   runbook: runbook.md#pcie_corrected_errors
@@ -807,7 +834,9 @@ rules:
   summary: '${node}: GPUDirect RDMA needs nvidia-peermem on this node, and it is not loaded{{ range query (printf `nvidia_host_device_failed{check=%q,
     instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
     end }}'
-  description: 'For the evidence, run ${doctor}. Repair: A person has to load it, or change to the open kernel modules.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person has to load it, or change to
+    the open kernel modules.'
   priority: 60
   action: GPUDirect RDMA needs nvidia-peermem on this node, and it is not loaded. The command below says what to do.
   runbook: runbook.md#peermem_not_loaded
@@ -822,7 +851,9 @@ rules:
   summary: '${node}: ACS on a PCIe switch sends GPUDirect traffic through the CPU{{ range query (printf `nvidia_host_device_failed{check=%q,
     instance=%q}` $labels.check $labels.instance) }} [{{ .Labels.device }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}]{{
     end }}'
-  description: 'For the evidence, run ${doctor}. Repair: A person has to decide, since ACS also isolates devices.'
+  description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}GPU
+    {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run ${doctor}. Repair: A person has to decide, since ACS also
+    isolates devices.'
   priority: 60
   action: ACS on a PCIe switch sends GPUDirect traffic through the CPU. The command below says what to do.
   runbook: runbook.md#pcie_acs_enabled
