@@ -2,7 +2,7 @@
 
 import random
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator
 from ctypes import c_uint32, c_uint64
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ SUMS = {
 }
 
 
-def launches(device: Device, name: str) -> Iterator[float]:
+def launches(device: Device, name: str) -> Generator[float, None, None]:
     """Launch the kernel again and again, check every thread's sum, and yield the operations per second.
 
     The first launches are short, and double in length until they are long enough to load the GPU and to be timed.

@@ -13,7 +13,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from remediator.gputest.outcome import Kind, Outcome
 
 KERNELS = Path(__file__).parent / "kernels"
 _OLDEST = (5, 0)
+_BEAT_SECONDS = 0.25
 _LEAST_FREE = 0.75
 _LEAST_SAMPLES = 2  # so the memory always gets the address pattern and a random one, each with its inverse
 _HARDWARE = (cuda.CUDA_ERROR_ECC_UNCORRECTABLE, cuda.CUDA_ERROR_NVLINK_UNCORRECTABLE)
@@ -82,13 +83,13 @@ class Worker:
             samples = arithmetic.launches(device, stage)
         return Outcome("passed", speed=self._repeat(samples, seconds))
 
-    def _repeat(self, samples: Any, seconds: float) -> float:
+    def _repeat(self, samples: Generator[float, None, None], seconds: float) -> float:
         """Draw speeds from a generator until the time is up, and return their median."""
         deadline = time.monotonic() + seconds
         speeds: list[float] = []
         with contextlib.closing(samples):
             while len(speeds) < _LEAST_SAMPLES or time.monotonic() < deadline:
-                speeds.append(float(next(samples)))
+                speeds.append(next(samples))
                 self._beat()
         return sorted(speeds)[len(speeds) // 2]
 
@@ -165,10 +166,18 @@ def main(root: str) -> None:
     answers = os.dup(1)
     os.dup2(2, 1)  # whatever the driver prints must not be taken for an answer
 
-    def send(line: str = "") -> None:
+    last_beat = 0.0
+
+    def send(line: str) -> None:
         os.write(answers, f"{line}\n".encode())
 
-    worker = Worker(root, send)
+    def beat() -> None:
+        nonlocal last_beat
+        if time.monotonic() - last_beat > _BEAT_SECONDS:
+            last_beat = time.monotonic()
+            send("")
+
+    worker = Worker(root, beat)
     for order in _orders():
         send(json.dumps(worker.obey(**order)))
 

@@ -2,7 +2,7 @@
 
 One thread watches all the children. A child is hung if it prints nothing for `timeout` seconds, or is still at its
 order long after the time that it was given. Its pipe is always read before the clock, so a parent that was suspended
-blames nobody. A hung child is killed and never waited for, since a process inside a stuck driver call does not die.
+blames nobody. A hung child is killed and soon abandoned, since a process inside a stuck driver call does not die.
 """
 
 import contextlib
@@ -30,6 +30,7 @@ class Child:
         """Start a child that sees only these GPUs, or all of them if their UUIDs are not known."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")}
         environment["CUDA_CACHE_DISABLE"] = "1"  # or the driver would keep the compiled kernels under ~/.nv
+        environment["CUDA_MPS_PIPE_DIRECTORY"] = "/nonexistent"  # or an MPS server would run the kernels, and stay
         environment["PYTHONPATH"] = str(Path(__file__).parents[2])
         if uuids and all(uuids):  # beside a GPU in MIG mode, CUDA may otherwise list nothing but one instance
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
@@ -49,6 +50,10 @@ class Child:
         self._unread = b""
         self._heard = self._deadline = 0.0
         self.hung = False
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
 
     def order(self, stage: str, gpus: Sequence[str], seconds: float) -> None:
         self._heard = time.monotonic()
@@ -80,7 +85,7 @@ class Child:
 
     def wait(self, deadline: float) -> None:
         try:
-            self._process.wait(0.1 if self.hung else max(deadline - time.monotonic(), 0))
+            self._process.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             process.kill(self._process)
         self.answers.close()

@@ -3,7 +3,7 @@
 A destination first gets the inverse of the pattern, so a copy that never arrives is wrong in every bit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from remediator.gputest import memory
 from remediator.gputest.device import Device, SkippedError
@@ -13,7 +13,7 @@ _HOST_BYTES = 64 << 20  # pinned, and so it counts against a container's memory 
 _PEER_BYTES = 256 << 20
 
 
-def through_the_host(device: Device) -> Iterator[float]:
+def through_the_host(device: Device) -> Generator[float, None, None]:
     """Copy a pattern to the host and into another buffer, check it there, and yield the bytes per second."""
     size = _size(_HOST_BYTES, device)
     with device.allocated(size) as first, device.allocated(size) as second, device.pinned(size) as host:
@@ -28,7 +28,7 @@ def through_the_host(device: Device) -> Iterator[float]:
             yield 2 * size / seconds
 
 
-def to_a_peer(sender: Device, receiver: Device) -> Iterator[float]:
+def to_a_peer(sender: Device, receiver: Device) -> Generator[float, None, None]:
     """Copy a pattern one way, have the receiver check it, and yield the bytes per second.
 
     If the sender read it back instead, a path that sends writes and reads to the same wrong place would pass.

@@ -20,7 +20,8 @@ Path = tuple[str, str]  # the addresses of the sender and the receiver
 
 _SLOW = 0.9  # of the siblings' median
 _SLOW_BESIDE_ONE = 0.75  # healthy GPUs of one model differ by up to 22 %, and one sibling may be a fast one
-_PROGRAM_XIDS = (8, 11, 13, 25, 31, 32, 69, 109)  # a faulty program can cause these on a healthy GPU
+_MEMORY_XIDS = (63, 92, 94)  # the advice for a running job is mild, but the memory did fail under test
+_CONTEXT_SWITCH_TIMEOUT = 109  # calls for a reset, though a program can cause it
 _MAY_BE_OURS = "No GPU of this model did better, so the test itself may be at fault."
 
 
@@ -67,8 +68,15 @@ def _siblings(evidence: Evidence, gpu: Gpu) -> list[Gpu]:
 def _from_stages(evidence: Evidence, gpu: Gpu) -> Iterator[Finding]:
     for name, outcome in evidence.stages[gpu.address].items():
         if outcome.failed:
-            others = [evidence.stages[sibling.address].get(name) for sibling in _siblings(evidence, gpu)]
-            level = _level(outcome, [other for other in others if other])
+            # Another model runs other machine code, so its pass proves nothing. Its failure still raises a doubt.
+            others = [
+                theirs
+                for other in evidence.gpus
+                if other is not gpu
+                and (theirs := evidence.stages[other.address].get(name))
+                and (theirs.failed or other.name == gpu.name)
+            ]
+            level = _level(outcome, others)
             doubt = f" {_MAY_BE_OURS}" if level == "unknown" and outcome.kind != "unknown" else ""
             yield Finding(level, name, f"{_capital(STAGES[name].title)}: {outcome.detail}.{doubt}")
 
@@ -107,7 +115,9 @@ def _from_paths(evidence: Evidence, gpu: Gpu) -> Iterator[Finding]:
             text += " No path passed, so the cause may be the test itself, or the host's IOMMU or ACS settings."
         yield Finding(level, "peer", text)
     if untried := [path for path in evidence.untried if gpu.address in path]:
-        yield Finding("unknown", "peer", f"After a copy hung, {counted(len(untried), 'path')} went untested.")
+        yield Finding(
+            "unknown", "peer", f"After a copy hung, {counted(len(untried), 'path')} of this GPU went untested."
+        )
 
 
 def _from_counters(evidence: Evidence, gpu: Gpu) -> Iterator[Finding]:
@@ -130,9 +140,10 @@ def _from_counters(evidence: Evidence, gpu: Gpu) -> Iterator[Finding]:
 def _from_xids(evidence: Evidence, gpu: Gpu) -> Iterator[Finding]:
     for xid in _xids(evidence, gpu):
         text = f"During the test, the kernel logged {xid.summary}."
-        if xid.action == "ignore":
+        may_be_a_program = xid.action == "restart_app" or xid.code == _CONTEXT_SWITCH_TIMEOUT
+        if xid.action == "ignore" and xid.code not in _MEMORY_XIDS:
             yield Finding("warning", "xid", text)
-        elif xid.code not in _PROGRAM_XIDS:
+        elif xid.code in _MEMORY_XIDS or not may_be_a_program:
             yield Finding("fault", "xid", text)
         elif (evidence.after or {}).get(gpu.address, gpu).processes:
             yield Finding("unknown", "xid", f"{text} A program that has the GPU open may have caused it.")

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import random
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from ctypes import c_uint64
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def random_pattern() -> Pattern:
     return Pattern(random.getrandbits(64) | 1, random.getrandbits(64))
 
 
-def passes(device: Device, buffers: Sequence[Buffer]) -> Iterator[float]:
+def passes(device: Device, buffers: Sequence[Buffer]) -> Generator[float, None, None]:
     """Test the buffers with one pattern and its inverse after another, and yield the bytes per second of each.
 
     Every buffer is written before the first is read. So a word has long left the L2 cache when its turn comes, and a

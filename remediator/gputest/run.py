@@ -19,6 +19,8 @@ from remediator.gputest.witnesses import Gpu
 
 Watch = Callable[[str, float], None]  # hears what is being done, and the seconds so far. It may raise to stop the test
 
+_MOST_HANGS = 2  # of peer copies, since each costs a whole time-out
+
 
 class NoSuchGpuError(ValueError):
     """A GPU was asked for that the node does not have."""
@@ -91,17 +93,13 @@ class _Session:
         self._children.clear()
 
     def _test_each(self, gpus: list[Gpu], evidence: Evidence) -> list[Gpu]:
-        """Run the stages that need one GPU, and return the GPUs that got through them.
-
-        All GPUs do a stage at the same time, which loads the cooling and the power supplies too. Only the host copies
-        take turns, since GPUs share PCIe switches.
-        """
+        """Run the stages that need one GPU, and return the GPUs that got through them."""
         working = {gpu.address: self._start([gpu]) for gpu in gpus}
         for name, stage in STAGES.items():
             if name == "peer" or not working:
                 break
             self._announce(name, counted(len(working), "GPU"))
-            turns = [[address] for address in working] if name == "host" else [list(working)]
+            turns = _turns(name, list(working))
             for turn in turns:
                 for address in turn:
                     working[address].order(name, [address], self._seconds * stage.share / len(turns))
@@ -122,17 +120,23 @@ class _Session:
         if not pairs:
             return
         self._announce("peer", counted(len(pairs), "path"))
-        child = None
-        for pair in pairs:
+        seconds = self._seconds * STAGES["peer"].share / len(pairs)
+        child, hangs = None, 0
+        while pairs:
+            pair = pairs.pop(0)
             child = child or self._start(gpus)
-            child.order("peer", pair, self._seconds * STAGES["peer"].share / len(pairs))
-            outcome = evidence.paths[pair] = children.answers({"": child}, self._tick)[""]
-            if child.hung:  # it may still hold every GPU, and each further path could cost another time-out
-                evidence.untried = [each for each in pairs if each not in evidence.paths]
-                break
-            if outcome.failed:
-                self.close()
-                child = None
+            child.order("peer", pair, seconds)
+            evidence.paths[pair] = children.answers({"": child}, self._tick)[""]
+            if not evidence.paths[pair].failed:
+                continue
+            self.close()
+            if child.hung:
+                hangs += 1
+                if hangs == _MOST_HANGS or child.is_alive:  # a child that cannot be killed still holds the GPUs
+                    break
+                pairs.sort(key=lambda other: len(set(other).intersection(pair)))  # the likeliest to pass come first
+            child = None
+        evidence.untried = pairs
         self.close()
 
     def _ask_cuda(self) -> list[Gpu]:
@@ -141,7 +145,7 @@ class _Session:
         outcome = children.answers({"": child}, self._tick)[""]
         self.close()
         if outcome.failed:
-            raise UnreadableError(f"CUDA lists no GPU: {outcome.detail}")
+            raise UnreadableError(f"the GPUs could not be listed: {outcome.detail}")
         names = sorted(json.loads(outcome.detail).items())
         return [Gpu(address, index, name, mig=" MIG " in name) for index, (address, name) in enumerate(names)]
 
@@ -154,6 +158,15 @@ class _Session:
 
     def _tick(self) -> None:
         self._watch(self._doing, time.monotonic() - self.started)
+
+
+def _turns(stage: str, addresses: list[str]) -> list[list[str]]:
+    """Return the groups of GPUs that do a stage together. All at once load the cooling and the power supplies too."""
+    if stage == "start":  # the first use of CUDA may load nvidia-uvm and create its device, which is no time to race
+        return [addresses[:1], addresses[1:]]
+    if stage == "host":  # GPUs share PCIe switches
+        return [[address] for address in addresses]
+    return [addresses]
 
 
 def _obstacle(gpu: Gpu, any_lost: bool) -> Outcome | None:
@@ -175,6 +188,8 @@ def _chosen(gpus: list[Gpu], only: Sequence[str]) -> list[Gpu]:
 
     wanted = {name.lower() for name in only}
     if strangers := wanted.difference(*map(names, gpus)):
+        if any(gpu.lost for gpu in gpus):
+            raise UnreadableError(f"a GPU is lost, and nvidia-smi no longer lists {min(strangers)}")
         known = ", ".join(gpu.address for gpu in gpus) or "none"
         raise NoSuchGpuError(f"there is no GPU {min(strangers)!r}; this node has {known}")
     return sorted((gpu for gpu in gpus if not only or wanted & names(gpu)), key=lambda gpu: gpu.address)

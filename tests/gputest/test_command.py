@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,6 +14,10 @@ from remediator.commands import test as command
 from remediator.execute import gpu_test
 from remediator.gputest import children, run, stages
 from tests.gputest.standin import address
+from tests.host.node import healthy
+from tests.lab import tools
+from tests.repair import faults
+from tests.repair.terminal import apply
 
 
 @pytest.fixture
@@ -47,6 +52,7 @@ def test_a_healthy_node_passes_with_progress_and_a_table(gpus, type_in):
     assert no_child_is_left()
 
 
+@pytest.mark.lab
 def test_each_fault_is_found_on_its_own_gpu(gpus, type_in):
     node = gpus(6, "0 stuck_bit 400000", "1 wrong:tensor 0", "2 peer_flips:4 1", "3 peer_drops:4 1", "5 slow 50")
     status, printed = type_in(node, "--json")
@@ -82,10 +88,12 @@ def test_a_hang_and_a_crash_cost_only_their_own_gpus(gpus, hangs):
     assert no_child_is_left()
 
 
-def test_after_a_peer_copy_hangs_no_other_is_tried(gpus, hangs):
-    report = gpus(2, "0 peer_hangs:1 1").test()
-    assert results(report) == ["unknown", "unknown"]
-    assert "1 path went untested" in report.gpus[0].findings[-1].message
+@pytest.mark.lab
+def test_a_peer_copy_that_hangs_is_a_fault_if_another_passes(gpus, hangs):
+    report = gpus(3, "0 peer_hangs:1 1", "0 peer_hangs:2 1", "2 peer_hangs:0 1").test()
+    assert results(report) == ["unknown"] * 3  # the second hang ends the stage
+    assert "3 paths of this GPU went untested" in report.gpus[1].findings[-1].message
+    assert results(gpus(2, "0 peer_hangs:1 1").test()) == ["fault", "fault"]
     assert no_child_is_left()
 
 
@@ -111,6 +119,7 @@ def test_a_hung_child_ends_with_its_parent(gpus, hangs):
     children.close([child])
 
 
+@pytest.mark.lab
 def test_what_every_gpu_shares_is_not_a_fault(gpus, type_in):
     status, printed = type_in(gpus(2, "* stuck_bit 400000"))
     assert status == 3
@@ -130,8 +139,8 @@ def test_busy_and_mig_gpus_are_not_touched(gpus, type_in):
 
 
 def test_only_new_ecc_errors_and_xids_count(gpus):
-    node = gpus(3)
-    for index in (1, 2):
+    node = gpus(2, "* fail:cuInit 802")  # so that it ends soon
+    for index in (0, 1):
         node.xid(index, 48)
 
     def watch(doing, seconds):
@@ -142,11 +151,8 @@ def test_only_new_ecc_errors_and_xids_count(gpus):
             node.xid(1, 48)
 
     report = node.test(watch=watch)
-    assert [[finding[:2] for finding in gpu.findings] for gpu in report.gpus] == [
-        [("fault", "ecc")],
-        [("fault", "xid")],
-        [],
-    ]
+    found = [[finding.stage for finding in gpu.findings if finding.level == "fault"] for gpu in report.gpus]
+    assert found == [["ecc"], ["xid"]]
 
 
 def test_libcuda_alone_is_enough_and_what_was_not_watched_is_said(gpus, monkeypatch):
@@ -171,6 +177,7 @@ def test_a_lost_gpu_is_a_fault(gpus):
     node = gpus(2)
     node.smi.set(lost=[1])
     assert node.test().addresses("fault") == [address(1)]
+    assert node.test(only=["0"]).result == "unknown"
 
 
 def test_a_defect_of_ours_does_not_exit_as_a_fault_does(gpus, type_in, monkeypatch):
@@ -216,3 +223,27 @@ def test_the_driver_is_taken_from_another_root(gpus, libcuda, tmp_path, monkeypa
     (tmp_path / "root/usr/lib/libcuda.so.1").write_bytes(libcuda.read_bytes())
     node.host = run.Host(node.host.smi, node.host.log, str(tmp_path / "root"))
     assert results(node.test()) == ["passed"]
+
+
+@pytest.mark.lab
+def test_a_repair_fails_on_what_the_kernels_find(gpus, tmp_path, monkeypatch, capsys):
+    flawed = gpus(2, "1 wrong:fp32 0")
+    monkeypatch.setattr(gpu_test, "host", lambda machine, settings: flawed.host)
+    node = healthy(tmp_path / "node")
+    faults.xid(node, 119)
+    assert apply(node, "--yes", "--reboot", "--gpu-test-duration=0") == 1
+    assert f"{address(1)} (serial 1650000000001): FP32 arithmetic: wrong sums in 1 of" in capsys.readouterr().out
+
+
+@pytest.mark.lab
+def test_debians_real_libcuda_has_every_function_and_finds_no_gpu(tmp_path):
+    """It is entered as a driver root that holds nothing else, so it can reach no device and start no program."""
+    (library,) = tools.unpack("bookworm", "libcuda1").glob("usr/lib/*/nvidia/current/libcuda.so.*.*")
+    (tmp_path / "usr/lib").mkdir(parents=True)
+    shutil.copy(library, tmp_path / "usr/lib/libcuda.so.1")
+    child = children.Child([], str(tmp_path), 60)
+    child.order("list", [], 0)
+    outcome = children.answers({"": child}, lambda: None)[""]
+    children.close([child])
+    assert outcome.kind == "unknown"
+    assert outcome.detail.startswith("cuInit returned CUDA_ERROR_")

@@ -52,6 +52,9 @@ def test_another_model_is_no_witness():
     evidence.gpus[1] = replace(evidence.gpus[1], name="T4")
     evidence.stages[address(0)]["memory"] = Outcome("suspect")
     assert verdicts(evidence) == "unknown passed"
+    for index in (0, 1):
+        evidence.stages[address(index)]["memory"] = Outcome("wrong")
+    assert verdicts(evidence) == "unknown unknown"
 
 
 @pytest.mark.parametrize(
@@ -107,6 +110,8 @@ def xid(index, code, action):
         ([xid(0, 13, "restart_app"), xid(1, 31, "restart_app")], "unknown unknown"),
         ([xid(0, 79, "reboot"), xid(1, 79, "reboot")], "fault fault"),
         ([xid(0, 121, "ignore")], "warns passed"),
+        ([xid(0, 63, "ignore"), xid(1, 94, "restart_app")], "fault fault"),
+        ([xid(0, 109, "reset_gpu"), xid(1, 109, "reset_gpu")], "unknown unknown"),
         ([xid(5, 79, "reboot")], "passed passed"),
     ],
 )

@@ -19,10 +19,11 @@ def test_every_shipped_file_is_used():
 
 
 @pytest.mark.parametrize("file", OLDEST)
-def test_ptxas_assembles_the_kernels_for_every_architecture(file, tmp_path):
+@pytest.mark.parametrize("numbers", [(90,), pytest.param(ARCHITECTURES, marks=pytest.mark.lab)], ids=["one", "every"])
+def test_ptxas_assembles_the_kernels_for_the_architectures(file, numbers, tmp_path):
     ptxas = standin.nvidia_file("nvidia-cuda-nvcc-cu12", "ptxas")
     kernels = re.findall(r"\.entry (\w+)", (child.KERNELS / file).read_text())
-    for number in ARCHITECTURES:
+    for number in numbers:
         if divmod(number, 10) >= OLDEST[file]:
             flags = ["--warning-as-error", "--warn-on-spills", f"--gpu-name=sm_{number}", "-o", tmp_path / "out"]
             subprocess.run([ptxas, *flags, child.KERNELS / file], check=True)
