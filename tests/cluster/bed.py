@@ -277,6 +277,7 @@ class Bed:
         def clean():
             for node in (self.get(f"{NODES}/{name}") for name in nodes):
                 assert not node["spec"].get("unschedulable"), node
+                assert names.FENCE not in str(node["spec"].get("taints")), node
                 assert (
                     not {names.HOLD, "karpenter.sh/do-not-disrupt"} & node["metadata"].get("annotations", {}).keys()
                 ), node

@@ -4,7 +4,9 @@ import pytest
 
 from tests.cluster.bed import Bed
 from tests.cluster.memory.cluster import MemoryCluster
+from tests.host.node import healthy
 from tests.lab.cluster import Cluster
+from tests.repair.simulated import Simulated
 
 
 @pytest.fixture
@@ -33,3 +35,18 @@ def bed(installed):
     installed.clear()
     assert "Traceback" not in logs
     assert "is forbidden" not in logs, "the chart's RBAC lacks something"
+
+
+@pytest.fixture
+def join(bed, tmp_path):
+    """Add a Node to the bed, and return the fixture tree that stands for its machine."""
+
+    def join(name, fault=None, labels=None):
+        tree = healthy(tmp_path / name)
+        Simulated(tree)
+        if fault:
+            fault(tree)
+        bed.add_node(name, labels)
+        return tree
+
+    return join

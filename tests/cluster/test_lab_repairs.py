@@ -9,7 +9,6 @@ from remediator.cluster import names
 from tests.cluster.bed import EIGHT_GPUS, FLEET, NAMESPACE, NODES, PODS, REPAIRS, Cordons
 from tests.cluster.notifications import alert
 from tests.cluster.simulated_agent import STALL
-from tests.host.node import healthy
 from tests.lab.process import wait_for
 from tests.repair import faults, simulated
 from tests.repair.simulated import Simulated
@@ -17,19 +16,6 @@ from tests.repair.simulated import Simulated
 pytestmark = pytest.mark.lab
 
 XID = {"alertname": "NvidiaGpuXidCritical"}
-
-
-@pytest.fixture
-def join(bed, tmp_path):
-    def join(name, fault=None, labels=None):
-        tree = healthy(tmp_path / name)
-        Simulated(tree)
-        if fault:
-            fault(tree)
-        bed.add_node(name, labels)
-        return tree
-
-    return join
 
 
 def ran(tree, word):
@@ -80,12 +66,16 @@ def test_a_reset_from_the_alert_to_what_an_operator_sees(bed, join):
     assert "deletionTimestamp" not in bed.get(f"{PODS}/web")["metadata"]
 
     header, row = (line.split() for line in bed.kubectl("get", "gpurepairs").splitlines())
-    assert header == ["NAME", "NODE", "CHECKS", "PHASE", "REASON", "AGE"]
+    assert header == ["NAME", "NODE", "CHECKS", "PHASE", "REASON", "FENCE", "AGE"]
     assert row[:4] == ["a-1", "a", '["gpu_needs_reboot","gpu_needs_reset"]', "Succeeded"]
     described = bed.kubectl("describe", "gpurepair", "a-1")
     print(described)
     plan, _, events = described.partition("Events:")
-    assert all(text in plan for text in ("Evidence:", "Xid 119", "Steps:", " done"))
+    assert all(text in plan for text in ("Evidence:", "Xid 119", "Steps:", " done", "Evicted:", "default/training"))
+    assert (
+        "EvictedForGpuRepair"
+        in bed.cluster.kubectl("get", "events", "--field-selector=involvedObject.name=training").stdout
+    )
     assert [line.split()[1] for line in events.splitlines()[3:]] == ["Draining", "Repairing", "Succeeded"]
     assert controller.metric("repairs_finished_total", phase="Succeeded") == 1
 
@@ -235,6 +225,7 @@ def test_a_disruption_budget_is_respected_and_named(bed, join):
     wait_for("the budget", lambda: bed.cluster.get("pdb", "keep-one")["status"]["currentHealthy"])
     bed.agent("a", tree.path)
     assert bed.controller(timeouts={"drain": "4s"}).ready().post(alert("a", **XID)).ok
+    bed.approve("a-1")  # since somebody has cordoned the node
 
     message = bed.wait("a-1", "Failed", "DrainBlocked")["message"]
     assert all(name in message for name in ("default/inference", "keep-one"))
@@ -243,28 +234,31 @@ def test_a_disruption_budget_is_respected_and_named(bed, join):
     assert (ran(tree, "--gpu-reset"), "deletionTimestamp" in bed.get(f"{PODS}/inference")["metadata"]) == (0, False)
 
 
-def test_failures_end_in_quarantine_and_a_stopped_fleet_until_a_person_acts(bed, join):
-    trees = {name: join(name, faults.stale_cdi) for name in "ab"}
+def test_failures_stop_the_fleet_and_a_quarantine_holds_until_a_person_acts(bed, join):
+    trees = {"a": join("a", faults.gsp_timeout), "b": join("b", faults.stale_cdi)}
+    Simulated(trees["a"]).set(fails={"nvidia-smi --gpu-reset": [1, "the reset failed"]})
+    Simulated(trees["b"]).set(fails={"nvidia-ctk": [1, "no space left on device"]})
     for name, tree in trees.items():
-        Simulated(tree).set(fails={"nvidia-ctk": [1, "no space left on device"]})
         bed.agent(name, tree.path)
-    controller = bed.controller(retryAfter="0s").ready()
+    controller = bed.controller(retryAfter="0s", attempts=1).ready()
 
-    assert controller.post(alert("a", "cdi_stale")).ok
+    assert controller.post(alert("a", **XID)).ok
     status = bed.wait("a-1", "Failed", "Quarantined")
-    assert [attempt["outcome"] for attempt in status["attempts"]] == ["failed", "failed", "succeeded"]
-    assert "no space left" in status["attempts"][0]["message"]
+    assert [attempt["outcome"] for attempt in status["attempts"]] == ["failed", "succeeded"]
     assert bed.get(f"{NODES}/a")["spec"]["unschedulable"]
     assert simulated.engine(trees["a"]).report()["gpu_needs_replacement"].status == "fail"
 
     assert controller.post(alert("b", "cdi_stale")).ok
+    assert "no space left" in bed.wait("b-1", "Failed", "RepairFailed")["message"]
+    wait_for("the fleet to stop", lambda: controller.metric("fleet_stopped"))
+    bed.kubectl("delete", "gpurepair", "b-1")
+    assert controller.post(alert("b", "cdi_stale")).ok
     assert "(a, b)" in bed.wait("b-1", "Queued", "Paused")["message"]
-    assert controller.metric("fleet_stopped") == 1
     assert controller.metric("repair_phase_start_timestamp_seconds", node="a", reason="Quarantined", held="true")
 
     Simulated(trees["b"]).set(fails={})
     bed.kubectl("annotate", "configmap", names.FLEET, f"{names.PAUSED}-")
-    bed.kubectl("annotate", "gpurepair", "a-1", f"{names.RELEASE}=true")
+    bed.kubectl(*status["message"].partition("kubectl ")[2].split())
     bed.wait("b-1", "Succeeded")
     bed.wait_until_given_back("a", "b")
     wait_for(
