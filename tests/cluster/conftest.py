@@ -20,6 +20,22 @@ def make_cluster(tmp_path_factory):
         yield make
 
 
+@pytest.fixture
+def broken(make_cluster):
+    """Make a cluster in which the nodes `on` have a fault. Their alerts are stored, and nothing is diagnosed yet."""
+
+    def make(check, policy=None, on="a", incurable="", others="bc", **options):
+        cluster = make_cluster(policy, nodes=on, bystanders=[name for name in others if name not in on], **options)
+        for name in on:
+            cluster.hosts[name].kill_agent()
+            cluster.break_node(name, check, incurable=name in incurable)
+        for name in on:
+            cluster.hosts[name].start_agent()
+        return cluster
+
+    return make
+
+
 @pytest.fixture(scope="package")
 def installed(tmp_path_factory):
     """A control plane of its own, since the controller takes account of every node in a cluster."""

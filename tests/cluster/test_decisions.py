@@ -20,22 +20,6 @@ KURED_REBOOTING = "weave.works/kured-reboot-in-progress"
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 
 
-@pytest.fixture
-def broken(make_cluster):
-    """Make a cluster in which the nodes `on` have a fault. Their alerts are stored, and nothing is diagnosed yet."""
-
-    def make(check, policy=None, on="a", incurable="", others="bc", **options):
-        cluster = make_cluster(policy, nodes=on, bystanders=[name for name in others if name not in on], **options)
-        for name in on:
-            cluster.hosts[name].kill_agent()
-            cluster.break_node(name, check, incurable=name in incurable)
-        for name in on:
-            cluster.hosts[name].start_agent()
-        return cluster
-
-    return make
-
-
 def with_pods(cluster):
     cluster.add_pod("a", "training", gpus=1)
     cluster.add_pod("a", "web")

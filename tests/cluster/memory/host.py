@@ -21,7 +21,6 @@ FILES = "driver_files_missing"
 RESET = "gpu_needs_reset"
 REBOOT = "gpu_needs_reboot"
 REPLACE = "gpu_needs_replacement"
-MISMATCH = "driver_version_mismatch"
 
 _COMMAND_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 1.5
