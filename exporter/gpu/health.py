@@ -19,6 +19,7 @@ UNREPAIRABLE: Series = ("memory_unrepairable", ())
 
 _MOST_RETIRED_PAGES = 63  # DCGM's limit
 _WARM = 50  # °C. A cooler GPU that reports no thermal margin has no such sensor
+_HOT = 80  # °C
 _FABRIC_UNHEALTHY = 2
 _RESETS = {1: "a reset", 4: "a drain and a reset", 6: "a reset of its bus"}
 _REBOOTS = {2: "a reboot", 7: "a reboot of the system"}
@@ -148,7 +149,10 @@ def _hardware_slowdown(gpu: Gpu) -> str | None:
 
 def _thermal_margin(gpu: Gpu) -> str | None:
     margin, degrees = gpu.fields.get("temperature.gpu.tlimit"), gpu.fields.get("temperature.gpu", _WARM)
-    if margin is None or (margin == 0 and degrees < _WARM):
+    if margin is None:  # before Hopper, it shows only in the driver holding the temperature
+        is_held = degrees >= _HOT and held_back_by(gpu, "sw_thermal_slowdown") and not siblings.is_desktop_card(gpu)
+        return f"too hot: the driver slows it down at {degrees:.0f} °C (SW Thermal Slowdown)" if is_held else None
+    if margin == 0 and degrees < _WARM:
         return None
     if margin > 0 or (margin == 0 and siblings.is_desktop_card(gpu)):  # a laptop is built to run at its limit
         return ""

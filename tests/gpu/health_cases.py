@@ -126,6 +126,9 @@ FAULTY = {
     "power brake": one("power_brake", active("hw_slowdown", "hw_power_brake_slowdown")),
     "slowdown": one("hardware_slowdown", active("hw_slowdown")),
     "no margin": Case({}, {0: "thermal_margin"}, {CORE: "87", MARGIN: "0"}, count=1),
+    "no margin, before Hopper": Case(
+        {}, {0: "thermal_margin"}, V100 | {CORE: "84", **active("sw_thermal_slowdown")}, 1
+    ),
     "slow": one("slower", {CLOCK: "1200 MHz", DRAW: "330.00 W"}),
     "hot": one("hotter", {CORE: "82", MARGIN: "5"}),
     "hot memory": one("hotter", {"temperature.memory": "93"}),
@@ -176,6 +179,9 @@ HEALTHY = {
         count=4,
     ),
     "a module's shared power budget": Case({2: {LIMIT: "650.00 W"}}, every={"c2c.mode": "Enabled"}, count=4),
+    "a desktop card at its target": Case(
+        every=GEFORCE | {CORE: "83", MARGIN: "[N/A]", **active("sw_thermal_slowdown")}, count=1
+    ),
     "no margin sensor": Case(every=IDLE | {MARGIN: "0"}),
     "some retired pages": Case({2: {"retired_pages.double_bit.count": "4"}}, every=V100),
     "vGPUs": Case(

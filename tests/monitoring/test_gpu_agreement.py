@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from dashboards import health as dashboard
 from exporter import process
 from exporter.checks import catalogue, demo
 from exporter.checks.report import evaluate
@@ -26,7 +27,8 @@ from tests.gpu.standin import bus_id, uuid
 from tests.lab.process import run
 from tests.lab.tools import tool
 from tests.monitoring import rules, test_rules
-from tests.monitoring.scenarios import HOST_POD, Scenario, series
+from tests.monitoring import test_dashboard_cases as boards
+from tests.monitoring.scenarios import GPU, HOST_POD, Scenario, series
 from tools.rules import PLAIN_RULES
 
 CASES = FAULTY | HEALTHY
@@ -150,3 +152,13 @@ def test_a_checks_alert_names_its_own_gpus(tmp_path):
     description = f"GPU {bus_id(2)}. {template.rpartition('{{ end }}')[2]}"
     cases = [test_rules.case(scenario, {"description": description})]
     assert "SUCCESS" in test_rules.promtool_test(tmp_path, rule | {"annotations": {"description": template}}, cases)
+
+
+@pytest.mark.lab
+def test_the_dashboards_have_a_row_for_each_sign_that_only_the_fault_metric_shows(tmp_path):
+    faults = [series("nvidia_smi_gpu_fault", GPU, 1, fault=problem.name) for problem in dashboard._OF_SIGNS]
+    rows = {
+        f'{{problem="{problem.name}"}}': 1 + health.BY_NAME[problem.name].serious for problem in dashboard._OF_SIGNS
+    }
+    tables = [f"max by (problem) ({boards.query(board, 'What is wrong')})" for board in ("fleet", "detail")]
+    boards.assert_answers(tmp_path, [boards.WORKING, *faults], dict.fromkeys(tables, rows))
