@@ -22,7 +22,7 @@ class Server:
 
     def __init__(self, node):
         self.node, self.folders, self.ports, self.interfaces, self.lines = node, {}, {}, {}, []
-        self.now, self._root = 0.0, None
+        self.now, self.step, self._root = 0.0, health.INTERVAL_SECONDS, None
         node.write("/proc/uptime", f"{UPTIME}.00 1.00\n")
         node.write("/proc/sys/kernel/tainted", "12288\n")
         node.log()
@@ -171,6 +171,6 @@ class Server:
     def noise(self, **expected):
         """Returns the status of each check of the machine that is not silent, and then lets a reading fall due."""
         verdicts = [verdict for verdict in self.report(**expected).verdicts if verdict.name in HEALTH_CHECKS]
-        self.wait()
+        self.wait(self.step)
         statuses = {verdict.name: "warn" if verdict.warning else verdict.status for verdict in verdicts}
         return {name: status for name, status in statuses.items() if status not in ("pass", "skip")}

@@ -17,7 +17,7 @@ def missing(facts: Facts) -> Verdict:
     if rdma.verbs_missing and any(nic.infiniband and nic.driver == "mlx5_core" for nic in rdma.nics):
         text = "the InfiniBand NICs offer no RDMA device, since the mlx5_ib driver is not loaded"
         found.append(Finding((), text, "Run `modprobe mlx5_ib`, and read its error if it fails.", warning=True))
-    return verdict_of(facts, found, f"none of {counted(len(rdma.nics), 'NIC function')} is lost")
+    return verdict_of(facts, found, "no NIC is lost or without a driver")
 
 
 def _gone(facts: Facts, rdma: Rdma) -> Iterator[Finding]:

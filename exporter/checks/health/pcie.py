@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from exporter.checks import causes
 from exporter.checks.health.findings import Finding, conclude, health, logged, named, verdict_of
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
 from exporter.host import vendors, versions
@@ -11,6 +12,7 @@ from exporter.host.facts.health import ACTIVE, BusErrors, Link, LinkStatus
 from exporter.host.health.pcie import CORRECTED_PER_MINUTE
 
 _IDLE_SPEED = 2.5  # in GT/s
+_MANY, _MANY_LINES = 1000, 10  # corrected errors since the boot, and lines about them in ten minutes
 _RESEAT = "Drain the node and power it off. Reseat the card and its riser or cable; if that fails, replace them."
 _FIRST_KERNEL_WITH_DMA_BUF = "5.12"  # for RDMA
 
@@ -94,18 +96,20 @@ def corrected_errors(facts: Facts) -> Verdict:
 
 def _corrected(facts: Facts, device: BusErrors) -> Finding | None:
     line = next(iter(logged(facts, "pcie_corrected", device=device.address)), None)
-    lately = device.corrected_lately
+    lately, doubtful = device.corrected_lately, False
     if lately is not None and lately > 10 * CORRECTED_PER_MINUTE:
         rate = f"{lately} in the past ten minutes"
     elif lately is None and line and line.recent.ten_minutes and line.last_minute > CORRECTED_PER_MINUTE:
         rate = f"more than {CORRECTED_PER_MINUTE} within a minute"
     elif known(device.corrected) and device.high_average and (line is None or line.recent.hour):
-        rate = f"{device.corrected} since the boot"
+        rate, doubtful = f"{device.corrected} since the boot", line is None  # they may all be old
+    elif lately is None and line and line.recent.ten_minutes >= _MANY_LINES and (known(device.corrected) or 0) >= _MANY:
+        rate, doubtful = f"{device.corrected} since the boot, and they go on", True  # the kernel logs only some
     else:
         return None
     text = f"{_subject(facts, device)} has a high rate of corrected PCIe errors (AER): {rate}"
     finding = _finding(facts, device, text, _RESEAT, *([line.quote] if line else []))
-    return replace(finding, warning=lately is None and line is None)  # they may all be old
+    return replace(finding, warning=doubtful)
 
 
 def _subject(facts: Facts, device: Link | BusErrors) -> str:
@@ -148,12 +152,16 @@ def peermem_not_loaded(facts: Facts) -> Verdict:
     boot = maybe(facts.boot)
     if any("peer" in each.module for each in (maybe(boot.autoload) if boot else None) or ()):
         return skipped("it is configured to load at boot, so module_not_loaded reports it")
+    if owner := known(facts.owners).driver:
+        fix = f"Switch GPUDirect RDMA on in {owner}, or change to the open kernel modules."
+    if refusal := causes.refusal_of(facts, "peermem_refused"):  # so someone wants it
+        return failed(summary, refusal.advice, [refusal.reason])
     if facts.expected.gpudirect:
         return failed(summary, fix)
     ports = known(health(facts).rdma).ports
     rails = [port for port in ports if port.gpus and (status := maybe(port.status)) and status.state >= ACTIVE]
     served = {gpu for port in rails for gpu in port.gpus}
-    if len({port.address[:-1] for port in rails}) >= 2 and len(served) == len(known(facts.pci).gpus):
+    if not owner and len({port.address[:-1] for port in rails}) >= 2 and len(served) == len(known(facts.pci).gpus):
         return warned(summary, fix, [f"{port.device} serves {named(port.gpus)}" for port in rails])
     return skipped("nothing shows that this node uses GPUDirect RDMA; --expect.gpudirect would")
 

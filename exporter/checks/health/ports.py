@@ -99,7 +99,8 @@ def flapping(facts: Facts) -> Verdict:
 
 
 def _flapping(facts: Facts, port: Port) -> Finding | None:
-    lines = logged(facts, "link_down", "cable_unplugged", device=port.address)
+    # An unused port logs "Link down" whenever its interface is switched on.
+    lines = logged(facts, "link_down", "cable_unplugged", device=port.address) if port.had_link else []
     quotes = [line.quote for line in lines]
     for drops in (port.drops, *(line.recent for line in lines)):  # several may tell of the same drop
         if often := _too_often(drops):

@@ -17,7 +17,9 @@ from exporter.host.kernel.hardware import Lines
 from exporter.host.kernel.ledger import printable
 from exporter.host.root import Root
 
-INTERVAL_SECONDS = 30
+INTERVAL_SECONDS = 60
+# A PCIe link seldom changes, and the kernel logs each error that it counts, which brings the next reading forward.
+PCIE_INTERVAL_SECONDS = 300
 _BOOT_SECONDS = 10 * trend.MINUTE
 _LINK_EVENTS = ("link_down", "cable_unplugged")  # a boot brings some of these about
 _PEERMEM = ("/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem")
@@ -32,7 +34,7 @@ def read(root: Root, facts: Facts, log: kernel.LogState | None, ipmitool: tuple[
     virtual = bool(release and release.virtual)
     uptime = system.uptime(root)
     return replace(
-        watch.read(root, bus, uptime, virtual=virtual),
+        watch.read(root, bus, uptime, log.hardware if log else (), virtual=virtual),
         log=_logged(log, uptime) if log else None,
         departed=attempt(lambda: watch.departed(log)) if log else (),
         booted_today=uptime < trend.DAY,
@@ -46,18 +48,26 @@ class Watch:
         self._survey, self._rdma, self._pcie = topology.Survey(), rdma.Reader(), pcie.Reader()
         self._topology: tuple[object, topology.Topology] = (None, topology.Topology())
         self._latest, self._due = Health(), -math.inf
+        self._pcie_due, self._pcie_cause = -math.inf, object()
 
-    def read(self, root: Root, bus: Pci, uptime: float, *, virtual: bool) -> Health:
+    def read(self, root: Root, bus: Pci, uptime: float, lines: tuple[Lines, ...], *, virtual: bool) -> Health:
         """Return the latest reading, or a new one if that is due."""
         now = self._clock()
         if now < self._due:
             return self._latest
         layout = attempt(lambda: self._layout(root, bus))
-        self._latest = Health(
+        cause = (layout, [each for each in lines if each.kind.startswith("pcie_")])
+        if now >= self._pcie_due or cause != self._pcie_cause:
+            self._pcie_due, self._pcie_cause = now + PCIE_INTERVAL_SECONDS, cause
+            self._latest = replace(
+                self._latest,
+                links=attempt(lambda: self._pcie.links(root, known(layout))),
+                bus_errors=attempt(lambda: self._pcie.errors(root, known(layout), now, uptime)),
+                acs=() if virtual else attempt(lambda: pcie.acs(root, known(layout), bus)),
+            )
+        self._latest = replace(
+            self._latest,
             rdma=attempt(lambda: self._rdma.read(root, known(layout), now, virtual=virtual)),
-            links=attempt(lambda: self._pcie.links(root, known(layout))),
-            bus_errors=attempt(lambda: self._pcie.errors(root, known(layout), now, uptime)),
-            acs=() if virtual else attempt(lambda: pcie.acs(root, known(layout), bus)),
             peermem=attempt(lambda: bool(root.first(*_PEERMEM))),
             memory=attempt(lambda: machine.memory(root)),
             taint=attempt(lambda: sysfs.number(root, "/proc/sys/kernel/tainted")),

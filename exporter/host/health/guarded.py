@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from exporter import process
+from exporter.host.health import sysfs
 from exporter.host.root import Root, UnreadableError
 
 FILE_SECONDS = 5.0
@@ -26,7 +27,7 @@ _FAILS_QUIETLY = ("rate",)  # while a port is down. The kernel has its answer by
 
 # Each argument is a directory and its files. One line answers for each file: =HEX, - if it is absent, or !REASON.
 _CHILD = f"""
-import os, sys
+import posix as os, sys  # built in, and so quicker to import
 os.write(1, b"ready\\n")
 for request in sys.argv[1:]:
     folder, _, names = request.rpartition("/")
@@ -86,10 +87,10 @@ def read(root: Root, requests: Sequence[Request]) -> dict[Request, Answer]:
 
 def _read_copy(root: Root, request: Request) -> Answer:
     try:
-        contents = {name: root.read(f"{request.folder}/{name}", _LONGEST_FILE) for name in request.names}
+        contents = {name: sysfs.content(root, f"{request.folder}/{name}", _LONGEST_FILE) for name in request.names}
     except UnreadableError as error:
         return Answer(problem=str(error))
-    return Answer({name: _text(content) for name, content in contents.items() if content is not None})
+    return Answer({name: content for name, content in contents.items() if content is not None})
 
 
 def _read_in_a_child(root: Root, requests: Sequence[Request]) -> dict[Request, Answer]:
@@ -112,7 +113,7 @@ def _answer(request: Request, lines: list[str]) -> Answer:
     values = {}
     for name, line in zip(request.names, lines, strict=True):
         if line.startswith("="):
-            values[name] = _text(bytes.fromhex(line[1:]))
+            values[name] = bytes.fromhex(line[1:]).decode(errors="replace").strip()
         elif line.startswith("!") and name not in _FAILS_QUIETLY:
             return Answer(problem=f"{request.folder}/{name} cannot be read: {line[1:]}", refused=True)
     return Answer(values)
@@ -144,7 +145,3 @@ def _run(arguments: list[str]) -> list[str]:
     if not output:
         raise UnreadableError("the reader of sysfs did not start in time")
     return output.decode().split("\n")[1:-1]
-
-
-def _text(content: bytes) -> str:
-    return content.decode("utf-8-sig", "replace").strip()

@@ -115,7 +115,10 @@ class Reader:
             history.counters[name].add(now, counts[name])
         errors = {name: counts[name] for name, most in _MAXIMA.items() if counts.get(name, most) != most}
         # The counter sees the drops between two readings, but sticks at its maximum, and not every port has it.
-        drops = [history.drops.recent(), history.counters["link_downed"].recent()]
+        # On Ethernet it also counts each time that the interface is switched off, so there the log serves instead.
+        drops = [history.drops.recent()]
+        if place.port.layer != ETHERNET:
+            drops.append(history.counters["link_downed"].recent())
         return replace(
             place.port,
             status=status,

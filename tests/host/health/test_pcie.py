@@ -2,11 +2,27 @@
 
 import pytest
 
+from exporter.host import health
 from exporter.metrics import host, text
 
 UPLINK, GPU, NIC = "0000:21:00.0", "0000:23:00.0", "0000:24:00.0"
 DEGRADED = {"pcie_link_degraded": "fail"}
 CORRECTED = "PCIe Bus Error: severity=Correctable, type=Physical Layer, (Receiver ID)"
+
+
+@pytest.fixture
+def server(server):
+    server.step = health.PCIE_INTERVAL_SECONDS
+    return server
+
+
+def test_a_logged_error_brings_the_next_reading_forward(server):
+    server.step = health.INTERVAL_SECONDS
+    assert server.rails(1).noise() == {}
+    server.train(GPU, 5, 8)
+    assert server.noise() == {}
+    server.log(f"nvidia {GPU}: {CORRECTED}")
+    assert server.noise() == DEGRADED
 
 
 @pytest.mark.parametrize(
@@ -88,6 +104,7 @@ def test_corrected_errors_count_by_their_rate(server):
     server.aer(GPU, corrected=900_000)
     assert server.noise() == {"pcie_corrected_errors": "warn"}  # nothing dates them
     server.log(f"nvidia {GPU}: {CORRECTED}", ago=100_000)
+    server.restart()
     assert server.noise() == {}
     server.log(f"nvidia {GPU}: {CORRECTED}")
     assert server.noise() == {"pcie_corrected_errors": "fail"}
@@ -98,6 +115,12 @@ def test_corrected_errors_count_by_their_rate(server):
     assert server.noise() == {"pcie_corrected_errors": "fail"}
     server.node.write(f"{server.folders[GPU]}/aer_dev_correctable", "RxErr")
     assert server.noise() == {"pcie_corrected_errors": "unknown"}
+
+
+def test_one_look_warns_of_errors_that_go_on_below_the_limit(server):
+    server.rails(1).aer(GPU, corrected=5000)
+    server.log(*[f"nvidia {GPU}: {CORRECTED}"] * 10)
+    assert server.noise() == {"pcie_corrected_errors": "warn"}
 
 
 def test_acs_warns_only_where_it_is_readable_and_not_needed(server):
@@ -129,5 +152,7 @@ def test_peermem_is_needed_only_without_dma_buf_and_with_a_port_for_each_gpu(ser
     server.slot(0x91)
     assert server.noise() == {}
     assert server.noise(gpudirect=True) == {"peermem_not_loaded": "fail"}
+    server.log("nvidia_peermem: Unknown symbol ib_register_peer_memory_client (err -2)")
+    assert server.noise() == {"peermem_not_loaded": "fail"}
     server.node.write("/sys/module/nvidia_peermem/initstate", "live\n")
     assert server.noise(gpudirect=True) == {}

@@ -35,6 +35,7 @@ def test_a_port_that_had_a_link_is_down_and_names_its_gpu(server):
 
 def test_a_port_that_never_had_a_link_is_down_only_if_something_says_that_it_should_be_up(server):
     server.rails().never_up("mlx5_2")
+    server.log(*[f"mlx5_core {NIC} net2: Link down"] * 3)
     assert server.noise() == {}
     assert server.noise(rdma_ports=3) == {}
     assert server.noise(rdma_ports=4) == {"rdma_port_down": "fail"}
@@ -74,7 +75,8 @@ def test_what_was_seen_before_decides_where_one_look_cannot(server):
 
 def test_a_roce_interface_may_be_switched_off_or_moved_into_a_pod(server):
     server.rails(2, "Ethernet")
-    for _ in range(3):
+    for times in range(4):
+        server.counters("mlx5_1", link_downed=times)
         server.files(server.ports["mlx5_1"], state="4: ACTIVE", rate="400 Gb/sec (4X NDR)")
         assert server.noise() == {}
         server.down("mlx5_1", "3: Disabled")
