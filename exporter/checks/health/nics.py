@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from exporter.checks.health.findings import Finding, health, logged, named, serving, verdict_of
-from exporter.checks.verdict import Verdict, counted, skipped
+from exporter.checks.verdict import Verdict, skipped
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.health import Logged, Nic, Rdma
 

@@ -18,7 +18,7 @@ def server(server):
 
 def test_a_logged_error_brings_the_next_reading_forward(server):
     server.step = health.INTERVAL_SECONDS
-    assert server.rails(1).noise() == {}
+    assert server.rails(2).noise() == {}
     server.train(GPU, 5, 8)
     assert server.noise() == {}
     server.log(f"nvidia {GPU}: {CORRECTED}")
@@ -118,7 +118,7 @@ def test_corrected_errors_count_by_their_rate(server):
 
 
 def test_one_look_warns_of_errors_that_go_on_below_the_limit(server):
-    server.rails(1).aer(GPU, corrected=5000)
+    server.rails(2).aer(GPU, corrected=5000)
     server.log(*[f"nvidia {GPU}: {CORRECTED}"] * 10)
     assert server.noise() == {"pcie_corrected_errors": "warn"}
 
