@@ -104,6 +104,7 @@ def test_the_fleet_names_the_broken_node_and_why(prometheus):
         ("broken", "gpu_needs_reset"): 2,
         ("broken", "gpu_lost"): 2,
         ("broken", "thermal_slowdown"): 1,
+        ("broken", "thermal_margin"): 1,
     }
     xids = {labels["xid"]: (labels["node"], when / 1000) for labels, when in ask("Recent Xids")}
     assert xids["94"] == ("broken", pytest.approx(time.time(), abs=900))
