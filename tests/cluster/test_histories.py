@@ -1,4 +1,4 @@
-"""Random histories: two controllers on lagging views, late writes, crashes, dead agents and meddling people.
+"""Random histories: two controllers on lagging views, late writes, crashes, dead agents and edits by hand.
 
 The controllers, webhooks, agents and engines are the real ones. A failure names its seed, and the same seed gives the
 same history.
@@ -10,16 +10,19 @@ from datetime import timedelta
 
 import pytest
 
+from exporter.checks.catalogue import GPU_FAULTS
 from remediator.cluster import names
-from remediator.cluster.gpurepair import NODE_LOST, Phase
+from remediator.cluster.gpurepair import NODE_DELETED, NODE_LOST, Phase
 from remediator.cluster.nodes import AUTOSCALER_ANNOTATIONS
-from remediator.cluster.policy import Policy
+from remediator.cluster.policy import Fence, Policy
+from tests.cluster.memory import edits
 from tests.cluster.memory.cluster import CONTROL_PLANE, MemoryCluster
-from tests.cluster.memory.host import FAULTS
+from tests.cluster.memory.host import CDI, FAULTS, FILES, HANDLER, REPLACE, RESET
 from tests.cluster.notifications import alert
 
 PLUGIN = {"nvidia.com/gpu.deploy.device-plugin": "true"}
 NODES = ["a", "b", "c", "master-1", "master-2"]
+SPARED = ["b", "c"]  # These get only faults that leave their jobs running.
 HEALTHY, THEIRS = "healthy", "cordoned-by-somebody"
 THEIR_ANNOTATION = AUTOSCALER_ANNOTATIONS[0]
 WATCHED = ("nodes", "gpurepairs", "configmaps")
@@ -36,6 +39,7 @@ class History:
             max_disrupted=dice.choice([1, 1, 2, 3]),
             max_in_place=dice.choice([1, 2]),
             stop_after_failures=dice.choice([2, 5]),
+            fence=Fence(max_nodes=dice.choice([1, 2, 3]), percentage=False),
         )
         self.cluster = cluster = MemoryCluster(directory, policy, "", seed=seed, latency=0.05, diagnose_interval=3600)
         self.machines = []  # every Host so far, also those that have been replaced
@@ -48,17 +52,21 @@ class History:
         self.untouched = cluster.nodes[HEALTHY]
         self.unwritable, self.calm = None, False
         self.parked, self.approved, self.excused = set(), set(), set()
+        self.may_evict, self.edited, self.evictions_seen = set(), set(), 0
         self.phases, self.orders = set(), {}
         self.before = (cluster.nodes, cluster.repairs, cluster.fleet.ledger)
-        cluster.invariants += [self.check, self.check_nothing_goes_back]
+        cluster.invariants += [self.check, self.check_nothing_goes_back, self.check_jobs]
 
     def add_node(self, name):
         theirs = {"unschedulable": True, "annotations": {THEIR_ANNOTATION: "true"}} if name == THEIRS else {}
         role = CONTROL_PLANE if name.startswith("master") else {}
         self.cluster.add_node(name, labels=PLUGIN | role, **theirs)
         self.cluster.add_device_plugin(name)
-        self.cluster.add_pod(name, f"job-{name}", gpus=1, protected=self.random.random() < 0.2)
-        self.machines.append(self.cluster.hosts[name])
+        self.cluster.add_pod(name, f"server-{name}", gpus=1, protected=self.random.random() < 0.2)
+        if name in SPARED:
+            self.start_or_end_job(name)
+        if self.cluster.hosts[name] not in self.machines:
+            self.machines.append(self.cluster.hosts[name])
 
     def is_late(self, request):
         """No version guards an eviction, so the controller makes no promise about a late one."""
@@ -78,9 +86,9 @@ class History:
 
     def busy_host(self):
         """Pick mostly a host where something is going on, since that is where the races are."""
-        slots = self.cluster.fleet.ledger.slots
-        if slots and self.random.random() < 0.7:
-            return self.cluster.hosts[self.random.choice(slots).node]
+        held = [repair.node for repair in self.cluster.repairs.values() if repair.occupies]
+        if held and self.random.random() < 0.7:
+            return self.cluster.hosts[self.random.choice(held)]
         return self.cluster.hosts[self.some_node()]
 
     def send(self, node, check):
@@ -116,8 +124,21 @@ class History:
 
     def fault(self):
         node, check = self.some_node(), self.random.choice(list(FAULTS))
-        self.cluster.hosts[node].break_(check, incurable=self.random.random() < 0.25)
+        if node in SPARED:
+            check = self.random.choice([CDI, HANDLER, FILES, RESET, RESET])
+        if node in SPARED and check == RESET:
+            self.cluster.hosts[node].await_remap()
+        else:
+            self.cluster.hosts[node].break_(check, incurable=self.random.random() < 0.25)
         self.send(node, check)
+
+    def start_or_end_job(self, node=None):
+        """A job may start even on a fenced node, as one does that tolerates every taint."""
+        cluster, node = self.cluster, node or self.random.choice(SPARED)
+        if ("work", f"job-{node}") in cluster.server.objects["pods"]:
+            cluster.end_pod(f"job-{node}")
+        elif node in cluster.nodes:
+            cluster.add_pod(node, f"job-{node}", gpus=1, owner="Job", restartPolicy="Never")
 
     def false_alert(self):
         self.send(self.random.choice([HEALTHY, self.some_node()]), self.random.choice(list(FAULTS)))
@@ -146,7 +167,26 @@ class History:
     def approve(self):
         if (repair := self.some_repair()) and repair.agent.plan:
             self.approved.add((repair.uid, repair.agent.plan.hash))
-            self.cluster.approve(repair.name)
+            evict = self.random.random() < 0.3
+            if evict:
+                self.may_evict.add(repair.uid)
+            self.cluster.approve(repair.name, evict)
+
+    def edit(self):
+        cluster, repair = self.cluster, self.some_repair()
+        name = self.random.choice([*edits.EDITS])
+        if repair is None or repair.node not in NODES or repair.node not in cluster.nodes:
+            return
+        # The Node and the GpuRepair each know what the other has lost. Nothing can mend the loss of both.
+        if name not in edits.OF_THE_LEDGER and repair.uid in self.edited:
+            return
+        if name in edits.OF_THE_LEDGER and not cluster.server.objects["configmaps"]:
+            return
+        if name not in edits.OF_THE_LEDGER:
+            self.edited |= {repair.uid, repair.node}
+        if name in edits.OF_THE_REPAIR:  # It may forget the node's attempts.
+            self.excused.add(repair.node)
+        edits.EDITS[name](cluster, repair)
 
     def interfere(self):
         if repair := self.some_repair():
@@ -159,19 +199,22 @@ class History:
                 self.cluster.change_node(repair.node, unschedulable=None)
 
     def pause(self):
-        self.cluster.pause(self.random.choice([None, None, None, "by hand"]))
+        if self.cluster.server.objects["configmaps"]:
+            self.cluster.pause(self.random.choice([None, None, None, "by hand"]))
 
     def replace_node(self):
         name = self.random.choice(NODES)
         if name in self.cluster.nodes:
-            self.cluster.delete_node(name)
+            self.edited.add(name)
+            self.cluster.delete_node(name, keep_machine=self.random.random() < 0.5)
         else:
             self.add_node(name)
 
     def play(self, length):
         weights = {self.run: 100, self.fall_behind: 12, self.catch_up: 10, self.deliver: 25, self.fault: 10}
         weights |= {self.false_alert: 3, self.wait: 2, self.approve: 6, self.interfere: 4, self.outage: 6}
-        weights |= {self.restart: 2, self.heal: 1, self.pause: 3, self.replace_node: 0.5, self.refuse_writes: 4}
+        weights |= {self.restart: 2, self.heal: 1, self.pause: 3, self.replace_node: 1, self.refuse_writes: 4}
+        weights |= {self.start_or_end_job: 4, self.edit: 5}
         for event in self.random.choices(list(weights), list(weights.values()), k=length):
             event()
 
@@ -182,20 +225,22 @@ class History:
         for repair in repairs:
             status = repair.status
             self.phases.add(status.phase)
-            if status.phase == Phase.REPAIRING:
-                self.orders[repair.uid, status.round] = repair.attempt
+            if status.phase == Phase.REPAIRING and repair.attempt.plan_hash:
+                self.orders.setdefault((repair.uid, status.round), repair.attempt)
+            if status.reason == NODE_DELETED and self.cluster.now >= repair.attempt.started + timedelta(hours=1):
+                self.excused.add(repair.uid)  # A machine without a Node is given up after timeouts.repair.
             if status.reason == NODE_LOST and (repair.deleting or not status.held):
                 self.excused.add(repair.uid)  # Whoever releases a lost node answers for what still runs on it.
             elif status.reason != NODE_LOST and status.phase == Phase.FAILED and status.held:
                 self.parked.add(repair.uid)  # It is known to be broken, and keeps its cordon outside the budget.
-        disrupted = set()
-        for name, node in nodes.items():
-            running = cluster.hosts[name].running
-            if node.hold and node.hold.cordon and node.hold.uid not in self.parked:
-                disrupted.add(name)
+        disrupted = {name for name, node in nodes.items() if node.hold and node.hold.cordon}
+        disrupted -= {name for name in disrupted if nodes[name].hold.uid in self.parked}
+        for name, host in cluster.hosts.items():
+            running = None if host.is_gone else host.running
             if running and running.run.disruption != "none" and running.order[0] not in self.excused:
-                assert node.hold, f"{name} is being disrupted, and is not held"
+                assert name in self.edited or nodes[name].hold, f"{name} is being disrupted, and is not held"
                 disrupted.add(name)
+        assert len(cluster.fenced()) <= cluster.policy.fence.max_nodes, f"over the fence's cap: {cluster.fenced()}"
         assert len(disrupted) <= cluster.policy.max_disrupted, f"over the budget: {disrupted}"
         assert not {"master-1", "master-2"} <= disrupted
         assert nodes[THEIRS].unschedulable, "somebody else's cordon was lifted"
@@ -203,26 +248,41 @@ class History:
         open_by_node = [repair.node for repair in repairs if repair.is_open]
         assert len(open_by_node) == len(set(open_by_node))
 
+    def check_jobs(self):
+        """Check that no job was evicted for a deferrable fault without approval."""
+        cluster = self.cluster
+        news, self.evictions_seen = cluster.evicted[self.evictions_seen :], len(cluster.evicted)
+        for node in (pod.removeprefix("job-") for pod in news if pod.startswith("job-")):
+            approved = any(repair.uid in self.may_evict for repair in cluster.repairs.values() if repair.node == node)
+            worn_out = cluster.hosts[node].engine.report()[REPLACE].status == "fail"
+            assert approved or worn_out, f"the job on {node} was evicted unasked"
+
     def check_nothing_goes_back(self):
         """Check that the last write undid no earlier one, as a write from an old view would."""
         cluster = self.cluster
         nodes, repairs, ledger = self.before
-        self.before = (cluster.nodes, cluster.repairs, cluster.fleet.ledger)
-        assert cluster.fleet.ledger.last_ticket >= ledger.last_ticket
-        for new in cluster.nodes.values():
+        self.before = (cluster.nodes, cluster.repairs, self.whole_ledger())
+        if ledger and self.whole_ledger():
+            assert self.whole_ledger().last_ticket >= ledger.last_ticket
+        for new in (node for node in cluster.nodes.values() if node.name not in self.edited):
             old = nodes.get(new.name, new)
+            assert new.fence_ticket >= old.fence_ticket
             assert new.ticket >= old.ticket
             if new.hold and not old.hold:
                 assert new.ticket > old.ticket, f"{new.name} was marked twice with one ticket"
-        for new in cluster.repairs.values():
+        for new in (repair for repair in cluster.repairs.values() if repair.uid not in self.edited):
             old = repairs.get(new.name, new)
             assert old.is_open or new.status.phase == old.status.phase, f"{new.name} had already ended"
             assert new.status.round >= old.status.round
             assert len(new.status.attempts) >= len(old.status.attempts)
 
+    def whole_ledger(self):
+        exists = self.cluster.server.objects["configmaps"]
+        return self.cluster.fleet.ledger if exists and not self.cluster.fleet.damaged else None
+
     def check_what_ran(self):
         assert not self.cluster.ran(HEALTHY)
-        assert f"job-{HEALTHY}" not in self.cluster.evicted
+        assert f"server-{HEALTHY}" not in self.cluster.evicted
         for host in self.machines:
             reboots = Counter(each.order[0] for each in host.started if each.run.disruption == "reboot")
             assert max(reboots.values(), default=0) <= 1, f"{host.name} was rebooted twice for one incident"
@@ -234,7 +294,7 @@ class History:
                 since = attempt.started - timedelta(hours=24)
                 before = [other for other in attempts if since < other.started <= attempt.started]
                 tries = Counter(fault for other in before if not other.quarantines for fault in other.faults)
-                assert host.name in self.excused or max(tries.values(), default=0) <= 2
+                assert host.name in self.excused or max(tries[fault] for fault in GPU_FAULTS) <= 2
 
     def calm_down(self):
         """Every node answers again, and a person deals with what is left. Nothing of ours may remain."""
@@ -246,19 +306,19 @@ class History:
                 replica.connection.deliver(request)  # Later, it would rightly open a new incident.
         for host in cluster.hosts.values():
             recover(host)
-        cluster.resume()
         cluster.loop.jump(60)  # Requests that are still delayed time out.
+        cluster.settle().resume()
         cluster.settle().loop.jump(7200)
         for repair in cluster.settle().repairs.values():
             cluster.release(repair.name)
-        cluster.settle()
+        cluster.settle().wait(hours=1)  # A repair that was deleted by force, or has no Node, has no other end.
         for connection in (replica.connection for replica in cluster.replicas):
             while connection.delayed:  # the last words of controllers long dead
                 connection.deliver(connection.delayed[0])
         assert cluster.cordoned() == [THEIRS]
         cluster.settle()
 
-        assert cluster.fleet.ledger.slots == ()
+        assert (cluster.fleet.ledger.slots, cluster.fleet.ledger.fences, cluster.fenced()) == ((), {}, [])
         for name, node in cluster.nodes.items():
             assert (node.hold, node.operator_labels) == (None, PLUGIN)
             assert names.PAUSE_LABEL not in cluster.labels(name)
