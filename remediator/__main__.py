@@ -15,6 +15,7 @@ COMMANDS = {
     "history": ("remediator.commands.history", "list this host's repairs, or show one"),
     "controller": ("remediator.commands.controller", "on Kubernetes: turn alerts into repairs, within a budget"),
     "agent": ("remediator.commands.agent", "on Kubernetes: repair this node, as the controller admits"),
+    "cleanup": ("remediator.commands.cleanup", "on Kubernetes: remove every mark that the controller has left"),
 }
 
 

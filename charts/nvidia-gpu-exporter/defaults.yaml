@@ -205,6 +205,17 @@ remediator:
       drain: 30m
       repair: 1h
       verify: 10m
+      driverPod: 30m
+    handOver:
+      enabled: false
+      maxPerDay: 2
+      after: 15m
+      labels: {}
+      annotations: {}
+      condition:
+        type: ''
+        status: true
+        reason: GpuUnrecoverable
     retention: 7d
   webhook:
     existingSecret: ''

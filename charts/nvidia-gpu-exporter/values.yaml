@@ -496,6 +496,26 @@ remediator:
       repair: 1h
       # -- For the GPUs to be allocatable again
       verify: 10m
+      # -- For the GPU Operator's driver pod, after a reboot or its restart. It is added to `repair` and `verify`
+      driverPod: 30m
+    handOver:
+      # -- Hand a node that cannot be repaired to whatever replaces nodes; read docs/hand-over.md first
+      enabled: false
+      # -- How many nodes may be handed over in any 24 hours
+      maxPerDay: 2
+      # -- How long a node stays as it is first, so that a person can step in
+      after: 15m
+      # -- Labels to set on the node
+      labels: {}
+      # -- Annotations to set on the node
+      annotations: {}
+      condition:
+        # -- The type of a condition to set on the node. Empty is none
+        type: ""
+        # -- Its status
+        status: true
+        # -- Its reason
+        reason: GpuUnrecoverable
     # -- How long finished GpuRepair objects are kept
     retention: 7d
   webhook:

@@ -13,6 +13,8 @@ The agent remembers nothing that matters outside the engine's journal on the hos
 controller. First, it writes `starting` before it acts, and that write fails if the GpuRepair has changed. So either the
 controller sees that a run may exist and keeps the node, or the agent learns that the order was withdrawn. Second, each
 run is labelled with the GpuRepair's UID and round, and the engine runs a label only once. So no restart repeats a run.
+
+A journal that cannot be read or written stops repairs, but not diagnoses: the reports then say what is wrong with it.
 """
 
 import asyncio
@@ -23,7 +25,7 @@ import time
 from dataclasses import dataclass, replace
 
 from exporter.host import system
-from remediator.cluster import clock, codec, gpurepair, names, reports
+from remediator.cluster import alerts, clock, codec, gpurepair, names, reports
 from remediator.cluster.api import Api, ApiError, repairs_path
 from remediator.cluster.decide.view import Case
 from remediator.cluster.gpurepair import (
@@ -51,6 +53,7 @@ _WATCH_SECONDS = 300
 _LONGEST_PAUSE = 10
 _PAUSE = 3
 _IDLE_PAUSE = 30
+_LONGEST_PAUSE_FOR_THE_DISK = 3600
 _TIME_TO_RELABEL = 30
 
 
@@ -73,6 +76,8 @@ class Agent:
         self._vanished = -math.inf  # when a repair last left the watch without being deleted in an orderly way
         self._waiting_for_holders = ("", 0.0)  # which run, and since when
         self._deleted_while_held = False
+        self._is_advancing = False
+        self._unrecorded: journal.Run | None = None  # the last run whose end the journal could not record
 
     async def run(self) -> None:
         await asyncio.gather(self._repairs.follow(_WATCH_SECONDS, _LONGEST_PAUSE), self._carry_on(), self._serve())
@@ -92,12 +97,16 @@ class Agent:
             self._run_begun.clear()
             try:
                 if not self._open_run():
+                    self._is_advancing = False
                     await self._run_begun.wait()
                     continue
+                self._is_advancing = True
                 ended = await asyncio.to_thread(self._engine.advance)
                 self._news.set()
                 if ended and not ended.is_open:
                     _log.info("a repair has ended", extra={"state": ended.state, "detail": ended.message})
+                    if self._open_run():
+                        await self._close_in_the_journal(ended)
                     continue
                 if ended and ended.state == "rebooting":
                     await self._wait_to_go_down(ended)
@@ -105,6 +114,25 @@ class Agent:
             except Exception:
                 _log.exception("cannot carry the repair on")
             await asyncio.sleep(_PAUSE)
+
+    async def _close_in_the_journal(self, run: journal.Run) -> None:
+        """Cancel a run that has ended but is still open in the journal, as on a full disk, until that is recorded.
+
+        It must never be resumed, since its end is reported and the node may be given back. So it is cancelled before
+        that report. Each try runs its rollback again, so the next waits for room on the disk, and longer each time.
+        """
+        pause = _PAUSE
+        while True:
+            with contextlib.suppress(RepairError):
+                await asyncio.to_thread(self._engine.cancel)
+            self._unrecorded = run
+            self._news.set()
+            if not self._open_run():
+                return
+            pause = min(pause * 4, _LONGEST_PAUSE_FOR_THE_DISK)
+            await asyncio.sleep(pause)
+            while self._engine.journal_problem():
+                await asyncio.sleep(_IDLE_PAUSE)
 
     async def _wait_to_go_down(self, run: journal.Run) -> None:
         """Wait for the reboot. Advancing now could end a cancelled run, and so free a node that is going down."""
@@ -133,16 +161,14 @@ class Agent:
     async def _answer(self) -> None:
         repairs = [repair for repair in self._repairs.items.values() if repair.node == self._node]
         repairs.sort(key=lambda repair: repair.created)
-        if self._deleted_while_held:
-            await asyncio.to_thread(self._engine.ack)
-            self._deleted_while_held = False
-        for repair in repairs:
-            if repair.status.released and _needs_ack(repair):
-                await asyncio.to_thread(self._engine.ack)
-                await self._publish(repair, replace(repair.agent, acknowledged=True))
+        await self._acknowledge([repair for repair in repairs if repair.status.released and _needs_ack(repair)])
 
         current = Case(self._node, None, repairs).current
         running = self._open_run()
+        if running and self._unrecorded and running.id == self._unrecorded.id:
+            running = None  # `_close_in_the_journal` has it.
+        elif running and not self._is_advancing:  # Its journal could not be read when `_carry_on` last looked.
+            self._run_begun.set()
         # A repair whose label somebody has removed is out of sight until the controller has put that back.
         may_return = current is None and clock.monotonic() < self._vanished + _TIME_TO_RELABEL
         if running and not may_return and _should_cancel(running, current):
@@ -151,6 +177,15 @@ class Agent:
             await self._follow(current, busy=running is not None)
         if not running:
             await self._watch([repair.name for repair in repairs if repair.status.faults and not repair.is_open])
+
+    async def _acknowledge(self, released: list[Repair]) -> None:
+        """Have the node forget what a person has dealt with. That needs the journal, so it may have to wait."""
+        if not (released or self._deleted_while_held) or self._engine.journal_problem():
+            return
+        await asyncio.to_thread(self._engine.ack)
+        self._deleted_while_held = False
+        for repair in released:
+            await self._publish(repair, replace(repair.agent, acknowledged=True))
 
     async def _watch(self, ended: list[str]) -> None:
         """Report which faults of these ended repairs have gone. A check without a verdict has not passed."""
@@ -167,10 +202,12 @@ class Agent:
         """Do what the current repair asks of the node next."""
         if current.report.run and not current.report.run.is_open:
             return  # Its end has been reported.
-        if record := next((run for run in self._engine.runs() if run.label == _label(current)), None):
+        records = filter(None, (self._unrecorded, *self._runs()))
+        if record := next((run for run in records if run.label == _label(current)), None):
             await self._publish(current, replace(current.report, round=current.status.round, run=reports.run(record)))
         elif current.status.phase == Phase.REPAIRING:
-            if not (busy and current.status.cancelling):  # Saying "cancelled" would free a node that is still at work.
+            # Saying "cancelled" or "failed" would free a node that is still at work.
+            if not (busy and current.status.cancelling) and not (self._is_advancing and current.report.run):
                 await self._start(current)
         elif current.status.phase in WAITING or current.status.phase == Phase.DRAINING:
             await self._diagnose(current)
@@ -182,28 +219,39 @@ class Agent:
         answered = report.plan and report.plan.checks == checks and report.confirmed == admitted
         if answered and clock.monotonic() < self._diagnosed + self._waits.diagnosis:
             return
-        plan = await asyncio.to_thread(self._plan, checks)
+        plan = await asyncio.to_thread(self._plan, checks, repair.spec.alerts)
         self._diagnosed = clock.monotonic()
         await self._publish(repair, AgentStatus(repair.status.round, plan, confirmed=admitted))
 
-    def _plan(self, checks: tuple[str, ...]) -> PlanStatus:
+    def _plan(self, checks: tuple[str, ...], alert_keys: tuple[str, ...]) -> PlanStatus:
         if not checks:  # The engine would take an empty list to mean every check.
             return PlanStatus(refused="The GpuRepair names no check.")
         try:
-            if any(run.is_open for run in self._engine.runs()):
+            problem = self._engine.journal_problem()
+            if not problem and any(run.is_open for run in self._runs()):
                 return PlanStatus(checks, unknown="Another repair is under way on the node.")
-            return reports.plan(checks, self._engine.plan(checks))
+            plan = reports.plan(checks, self._engine.plan(checks))
+            if plan.steps and problem:  # The findings still fence the node.
+                return PlanStatus(checks, plan.findings, unknown=reports.text(problem))
+            if not plan.findings and not plan.unknown and self._lacks_a_witness(alert_keys):
+                return PlanStatus(checks, unknown="Only nvidia-smi can confirm this alert, and none could be asked.")
+            return plan
         except ValueError as error:
             return PlanStatus(checks, refused=reports.text(error))
         except (RepairError, OSError) as error:
             return PlanStatus(checks, unknown=reports.text(error))
 
+    def _lacks_a_witness(self, alert_keys: tuple[str, ...]) -> bool:
+        """Return whether an alert came from the driver's readings, which the checks have not been able to see."""
+        if alerts.FROM_THE_DRIVER.isdisjoint(key.partition("/")[0] for key in alert_keys):
+            return False
+        return self._engine.look().gpu_states is None
+
     async def _start(self, repair: Repair) -> None:
         report = replace(repair.report, round=repair.status.round)
         if report.run and report.run.state != "starting":
-            run = RunStatus(
-                "failed", "The node's journal has lost this repair, so it is not run again.", report.run.steps
-            )
+            lost = "The node's journal has lost this repair, so it is not run again."
+            run = RunStatus("failed", reports.text(self._engine.journal_problem() or lost), report.run.steps)
         elif repair.status.cancelling:
             run = RunStatus("cancelled")
         elif await self._holders_may_yet_leave(repair):
@@ -240,8 +288,15 @@ class Agent:
         except (RepairError, OSError) as error:
             return RunStatus("failed", reports.text(error))
 
+    def _runs(self) -> tuple[journal.Run, ...]:
+        """Return no runs if the journal cannot be read. The engine then begins none, and the reports say why."""
+        try:
+            return self._engine.runs()
+        except RepairError:
+            return ()
+
     def _open_run(self) -> journal.Run | None:
-        last = self._engine.runs()[-1:]
+        last = self._runs()[-1:]
         return next((run for run in last if run.is_open and run.label.startswith(_OUR_RUNS)), None)
 
     async def _publish(self, repair: Repair, report: AgentStatus) -> None:

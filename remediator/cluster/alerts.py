@@ -24,6 +24,8 @@ CHECKS_BY_ALERT = {
     "NvidiaGpuUncorrectableEccErrors": _RECOVERY,
     "NvidiaGpuXidCritical": _RECOVERY,
 }
+# Of those, the ones that only nvidia-smi can confirm or refute. The kernel log need not show their faults.
+FROM_THE_DRIVER = frozenset(CHECKS_BY_ALERT) - {"NvidiaGpuLost", "NvidiaGpuMissing", "NvidiaGpuXidCritical"}
 
 # The per-node summaries, with the severities of the alerts that each stands for.
 SUMMARIES = {"NvidiaGpuNodeUnhealthy": ("critical", "warning"), "NvidiaGpuNodeDegraded": ("warning",)}

@@ -24,7 +24,7 @@ from datetime import datetime
 
 from remediator.cluster import clock, names, nodes
 from remediator.cluster.api import Api, ApiError
-from remediator.cluster.decide import phases, queue, view
+from remediator.cluster.decide import handover, phases, queue, view
 from remediator.cluster.decide.step import changes_the_fence, rests_on_other_objects, step
 from remediator.cluster.decide.view import Case, Context, Evict, Prune, SetLedger
 from remediator.cluster.gpurepair import JOBS, RETRY, WORKING, Phase, Repair
@@ -174,6 +174,9 @@ class Controller:
         if case.current and phases.needs_pods(case):
             pods = await self._pods(name, {})
             await asyncio.gather(state.nodes.refresh(name), state.repairs.refresh(case.current.name))
+        elif handover.needs_pods(case, context):
+            pods = await self._pods(name, {})
+            await state.catch_up(name)
         elif phases.plans_with_pods(case, context, again):
             try:  # The server's cache will do, since the drain looks again.
                 pods = await self._pods(name, {"resourceVersion": "0"})
@@ -224,6 +227,7 @@ class Controller:
             action = queue.admit(
                 state.queued.values(), state.case, context, state.faulty.values(), state.occupying.values()
             )
+            action = action or handover.admit(state.given_up, state.case, context)
         cost = time.thread_time() - started
         if action:
             await self.writer.set_ledger(action)

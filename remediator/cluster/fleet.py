@@ -9,6 +9,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pydantic import AwareDatetime
+
 from remediator.cluster import codec, names
 from remediator.cluster.codec import Json, Stored
 from remediator.cluster.gpurepair import switched_on
@@ -31,6 +33,16 @@ class Slot(Stored):
 
 
 @dataclass(frozen=True, slots=True)
+class HandOverEntry(Stored):
+    """A node that may be handed over, or that was. `time` is when it was entered, or seen to be `done`."""
+
+    node: str
+    uid: str
+    time: AwareDatetime
+    done: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Ledger(Stored):
     last_ticket: int = 0
     slots: tuple[Slot, ...] = ()
@@ -38,6 +50,7 @@ class Ledger(Stored):
     stopped: bool = False  # the pause is the controller's own
     version: int = _VERSION
     fences: Mapping[str, int] = field(default_factory=dict)  # the nodes that may be fenced, each with its ticket
+    hand_overs: tuple[HandOverEntry, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -204,6 +204,7 @@ class Status(Stored):
     drain: DrainPlan | None = None
     evicted: tuple[Eviction, ...] = ()
     found: Found | None = None
+    restarts: tuple[str, ...] = ()  # the UIDs of the pods whose restart is the repair
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from aiohttp import web
 from exporter.metrics.text import Family, Kind, Sample, render
 from remediator.cluster import clock
 from remediator.cluster.controller import Controller
+from remediator.cluster.decide import handover
 from remediator.cluster.gpurepair import JOBS, OPEN, OVER_CAP, Phase, Repair
 from remediator.cluster.intake import Intake
 from remediator.cluster.poller import Poller
@@ -61,6 +62,7 @@ def families(controller: Controller, intake: Intake) -> list[Family]:
         _gauge("budget_nodes", "How many nodes may be disrupted at once.", policy.budget(state.census.gpu_nodes)),
         _gauge("disrupted_nodes", "How many count against that budget.", sum(slot.disruptive for slot in state.slots)),
         *_fence_families(controller),
+        _given_up_family(controller),
         _gauge("repairs_waiting_for_jobs", "How many repairs wait for their nodes' jobs to finish.", waiting),
         _family("repairs", "GpuRepair objects, by phase.", [({"phase": phase}, phases[phase]) for phase in Phase]),
         _family(
@@ -69,6 +71,17 @@ def families(controller: Controller, intake: Intake) -> list[Family]:
             [(_labels(repair), repair.since.timestamp()) for repair in latest],
         ),
     ]
+
+
+def _given_up_family(controller: Controller) -> Family:
+    not_yet = "waiting" if controller.policy.hand_over.enabled else "off"
+    samples = []
+    for case in map(controller.state.case, sorted(controller.state.given_up)):
+        if case.node and case.node.given_up and case.repairs:
+            repair = handover.given_up(case) or case.repairs[-1]
+            labels = {"node": case.name, "repair": repair.name, "reason": case.node.given_up.reason}
+            samples.append((labels | {"hand_over": "done" if case.node.handed_over else not_yet}, 1))
+    return _family("node_given_up", "A node for which no repair is left to try, and how far its hand-over is.", samples)
 
 
 def _fence_families(controller: Controller) -> list[Family]:

@@ -19,7 +19,9 @@ HOLD = f"{GROUP}/hold"
 TICKET = f"{GROUP}/last-ticket"
 FENCE = f"{GROUP}/unhealthy"  # a taint
 FENCE_TICKET = f"{GROUP}/last-fence"
+HANDED_OVER = f"{GROUP}/handed-over"
 CONDITION = "GpuRepair"
+GIVEN_UP = "GpuUnrecoverable"  # a condition
 
 # On any pod
 DO_NOT_DISRUPT = f"{GROUP}/do-not-disrupt"

@@ -1,14 +1,16 @@
 """The little that the controller keeps of Nodes and Pods, so that a large fleet fits in a small process."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
-from remediator.cluster import codec, names
+from remediator.cluster import codec, handover_marks, names
 from remediator.cluster.codec import Json, Stored
 from remediator.cluster.gpurepair import switched_on
+from remediator.cluster.handover_marks import HandedOver
 
 AUTOSCALER_ANNOTATIONS = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 OPERATOR_LABEL_PREFIX = "nvidia.com/gpu.deploy."
@@ -19,6 +21,7 @@ _CONTROL_PLANE_LABELS = {
     "node.kubernetes.io/microk8s-controlplane",
 }
 _UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+_OPERATOR_APPS = {"nvidia-operator-validator": "validator", "nvidia-container-toolkit-daemonset": "toolkit"}
 _KURED_REBOOTING = "weave.works/kured-reboot-in-progress"
 _KURED_LOCK = "weave.works/kured-node-lock"
 _DO_NOT_DISRUPT = (names.DO_NOT_DISRUPT, "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")
@@ -71,6 +74,10 @@ class Node:
     fenced: bool = False
     fence_ticket: int = 0  # that of the last place under the fence's cap that it gave back
     other_taints: tuple[Json, ...] = field(default=(), compare=False)  # whole, since a patch replaces the list
+    given_up: Condition | None = None
+    given_up_since: datetime | None = None
+    handed_over: HandedOver | None = None
+    condition_types: frozenset[str] = frozenset()
 
     @property
     def cordoned_by_others(self) -> bool:
@@ -93,6 +100,9 @@ class Pod:
     refusal: str = ""  # what the API server last said to its eviction
     do_not_disrupt: bool = False
     owner: str = ""  # its controller's kind and name
+    has_claims: bool = False
+    deploy_labels: frozenset[str] = frozenset()  # the GPU Operator's node labels that it selects
+    component: str = ""  # "validator", "toolkit" or "driver", if it is that pod of the GPU Operator
 
     @property
     def is_spared(self) -> bool:
@@ -113,7 +123,7 @@ def parse_node(item: Json) -> Node:
     metadata, spec, status = item["metadata"], item.get("spec") or {}, item.get("status") or {}
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
-    ours = conditions.get(names.CONDITION)
+    given_up = conditions.get(names.GIVEN_UP)
     capacity = status.get("capacity") or {}
     operator = {key: value for key, value in labels.items() if key.startswith(OPERATOR_LABEL_PREFIX)}
     upgrade = labels.get(_UPGRADE_LABEL, "")
@@ -146,7 +156,11 @@ def parse_node(item: Json) -> Node:
         annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if key in annotations),
         hold=hold,
         ticket=hold.ticket if hold and hold.ticket else _ticket(annotations.get(names.TICKET, "")),
-        condition=ours and Condition(ours["status"] == "True", ours.get("reason", ""), ours.get("message", "")),
+        condition=_condition(conditions.get(names.CONDITION)),
+        given_up=_condition(given_up),
+        given_up_since=_true_since(given_up),
+        handed_over=handover_marks.parse(annotations[names.HANDED_OVER]) if names.HANDED_OVER in annotations else None,
+        condition_types=_shared(frozenset(conditions)),
         machine=identity.get("systemUUID") or identity.get("machineID", ""),
         paused=names.PAUSE_LABEL in labels,
         fenced=len(other_taints) < len(taints),
@@ -178,6 +192,9 @@ def parse_pod(item: Json) -> Pod:
         local_data=any("emptyDir" in volume and volume["emptyDir"].get("medium") != "Memory" for volume in volumes),
         ready=any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ()),
         terminating="deletionTimestamp" in metadata,
+        has_claims=bool(spec.get("resourceClaims")),
+        deploy_labels=frozenset(key for key in spec.get("nodeSelector") or () if key.startswith(OPERATOR_LABEL_PREFIX)),
+        component=_component(metadata.get("labels") or {}) if owner == "DaemonSet" else "",
         do_not_disrupt=_asks_not_to_be_disrupted(metadata.get("annotations") or {}),
         owner=f"{owner}/{controller.get('name', '')}" if controller else "",
     )
@@ -208,6 +225,31 @@ def _ticket(text: str) -> int:
 def _asks_not_to_be_disrupted(annotations: Mapping[str, str]) -> bool:
     unsafe = not switched_on(annotations.get(_SAFE_TO_EVICT, "true"))
     return unsafe or any(switched_on(annotations.get(key)) for key in _DO_NOT_DISRUPT)
+
+
+def _condition(stored: Json | None) -> Condition | None:
+    if stored is None:
+        return None
+    return Condition(stored["status"] == "True", stored.get("reason", ""), stored.get("message", ""))
+
+
+def _true_since(stored: Json | None) -> datetime | None:
+    if stored is None or stored["status"] != "True" or not stored.get("lastTransitionTime"):
+        return None
+    return datetime.fromisoformat(stored["lastTransitionTime"])
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(types: frozenset[str]) -> frozenset[str]:
+    """Return one copy of a set that nearly every node has."""
+    return types
+
+
+def _component(labels: Mapping[str, str]) -> str:
+    app = labels.get("app", "")
+    if labels.get("app.kubernetes.io/component") == "nvidia-driver" or app.startswith("nvidia-driver-daemonset"):
+        return "driver"
+    return _OPERATOR_APPS.get(app, "")
 
 
 def _is_gpu_plugin(name: str, containers: list[Json], volumes: Sequence[Json]) -> bool:

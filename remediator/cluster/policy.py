@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Literal, cast
 from zoneinfo import ZoneInfo
 
+from pydantic.alias_generators import to_camel
+
 from exporter.checks.catalogue import BY_NAME, REPAIR_KINDS
 from exporter.config_file import Section, load_yaml
-from remediator.cluster import windows
+from remediator.cluster import handover_policy, windows
+from remediator.cluster.handover_policy import HandOverPolicy
 from remediator.cluster.windows import Window
 from remediator.plan.model import REPAIRS
 
@@ -25,7 +28,7 @@ ATTEMPT_PERIOD = timedelta(hours=24)
 _KEYS = (
     *("version", "dryRun", "automatic", "repairs", "maxDisrupted", "maxInPlace", "windows", "timeZone", "attempts"),
     *("stopAfterFailures", "rebootOnlyControlPlane", "kuredDaemonSet", "drain", "timeouts", "retryAfter", "retention"),
-    *("fence", "fenceOnly"),
+    *("fence", "fenceOnly", "handOver"),
 )
 
 
@@ -57,6 +60,7 @@ class Timeouts:
     drain: timedelta = timedelta(minutes=30)
     repair: timedelta = timedelta(hours=1)
     verify: timedelta = timedelta(minutes=10)
+    driver_pod: timedelta = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Policy:
     retention: timedelta = timedelta(days=7)
     fence: Fence = Fence()
     fence_only: bool = False
+    hand_over: HandOverPolicy = field(default_factory=HandOverPolicy)
 
     def takes_up(self, check: str) -> bool:
         """Return whether an alert for this check opens a GpuRepair, either to repair the node or only to fence it."""
@@ -106,7 +111,7 @@ def load(path: Path) -> Policy:
         raise file.error("version", "expected `version: 1`")
     raw = _lower_case(data)
     drain = file.section("drain", ("waitForJobs", "force", "deleteEmptyDirData"))
-    limits = [each.name for each in fields(Timeouts)]
+    limits = {to_camel(each.name): getattr(default.timeouts, each.name) for each in fields(Timeouts)}
     timeouts = file.section("timeouts", limits)
     max_disrupted, percentage = _share(file, "maxDisrupted", raw, "1")
     fence, fence_only = _fence(file, raw), file.get("fenceOnly", False)
@@ -130,11 +135,12 @@ def load(path: Path) -> Policy:
             drain.get("force", False),
             drain.get("deleteEmptyDirData", False),
         ),
-        timeouts=Timeouts(*(_deadline(timeouts, name, getattr(default.timeouts, name)) for name in limits)),
+        timeouts=Timeouts(*(_deadline(timeouts, key, limit) for key, limit in limits.items())),
         retry_after=_span(file, "retryAfter", default.retry_after),
         retention=_span(file, "retention", default.retention),
         fence=fence,
         fence_only=fence_only,
+        hand_over=handover_policy.load(file),
     )
 
 

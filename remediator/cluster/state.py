@@ -41,6 +41,7 @@ class State:
         self.queued: dict[str, Repair] = {}
         self.faulty: dict[str, Repair] = {}  # the repairs that keep new work off their nodes
         self.occupying: dict[str, Repair] = {}  # those that count against the budget
+        self.given_up: set[str] = set()  # the nodes that have the condition
         self.queue_changed = asyncio.Event()
         self._informers: list[Informer[Any]] = [self.nodes, self.repairs, self.fleets]
         if kured:
@@ -148,6 +149,10 @@ class State:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         node = new or old
         assert node
+        if new and new.given_up:
+            self.given_up.add(node.name)
+        else:
+            self.given_up.discard(node.name)
         self._census_is_old = True
         self.queue_changed.set()
         if node.name in self._by_node or node.name in self.fences or _is_marked(node):
@@ -186,7 +191,7 @@ class State:
 
 
 def _is_marked(node: Node) -> bool:
-    return bool(node.hold or node.condition or node.fenced or node.paused)
+    return bool(node.hold or node.condition or node.fenced or node.paused or node.given_up or node.handed_over)
 
 
 def _named(name: str) -> dict[str, str]:

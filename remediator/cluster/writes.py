@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from remediator.cluster import clock, codec, fleet, names
+from remediator.cluster import clock, codec, fleet, handover_writes, names
 from remediator.cluster.api import NODES, STRATEGIC, Api, ApiError, repairs_path
 from remediator.cluster.codec import Json
 from remediator.cluster.decide.view import (
     Evict,
+    HandOver,
     NodeAction,
     Prune,
+    PutCondition,
     SetCondition,
     SetFence,
     SetHold,
@@ -65,6 +67,10 @@ class Writer:
                 await self._patch_node(node, {"metadata": {"annotations": {}}}, action)
             case SetCondition():
                 await self._set_condition(action)
+            case PutCondition():
+                self._state.nodes.put(await handover_writes.put_condition(self._api, action))
+            case HandOver():
+                self._state.nodes.put(await handover_writes.hand_over(self._api, action))
             case Evict(pods, owner):
                 done = await asyncio.gather(*map(self._evict, pods))
                 if owner and any(done):
@@ -143,7 +149,7 @@ class Writer:
     async def _record(self, repair: Repair, pods: Sequence[Pod]) -> None:
         """Record evictions where the pods' owners will look, and where whoever runs the cluster will."""
         message = (
-            f"Evicted from {repair.node} for the repair of {', '.join(repair.attempt.faults)}. "
+            f"Evicted from {repair.node} for the repair of {', '.join(repair.attempt.faults or repair.status.faults)}. "
             f"See `kubectl -n {repair.namespace} describe gpurepair {repair.name}`."
         )
         about = (

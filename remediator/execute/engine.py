@@ -17,7 +17,7 @@ from remediator.execute.job import Job, StepTimeouts, Watch
 from remediator.execute.journal import Journal, Run, StepRecord, cancel_marker
 from remediator.execute.machine import Machine
 from remediator.plan import planner
-from remediator.plan.actions import UNDO_SCRIPT, Command, Pause, Restore
+from remediator.plan.actions import STATE, UNDO_SCRIPT, Command, Pause, Restore
 from remediator.plan.case import Holder, RepairOptions, Survey
 from remediator.plan.model import Plan, exceeds
 from remediator.plan.nvidia import pause
@@ -72,6 +72,15 @@ class Engine:
 
     def runs(self) -> tuple[Run, ...]:
         return self._journal.runs()
+
+    def journal_problem(self) -> str:
+        """Return why the journal cannot be read or written, so that no repair can begin, or "" if it can."""
+        try:
+            self.runs()
+        except RepairError as error:
+            return str(error)
+        lack = files.lacks_room(self.machine.root, STATE)
+        return lack and f"No repair can be recorded, since {lack}."
 
     def require_idle(self) -> None:
         """Raise BusyError while some process is advancing a run."""

@@ -118,3 +118,14 @@ def _sync(directory: Path) -> None:
             os.close(descriptor)
     except OSError as error:
         raise WriteError(f"A change in {directory} was made, but may not be on the disk: {error.strerror}.") from None
+
+
+def lacks_room(root: Root, directory: str) -> str:
+    """Return why no file could be written in the directory, as far as that shows without writing one, or ""."""
+    place = root.locate(directory)
+    disk = os.statvfs(next(each for each in (place, *place.parents) if each.exists()))
+    if disk.f_flag & os.ST_RDONLY:
+        return f"{directory} is on a read-only file system"
+    if disk.f_bfree * disk.f_frsize < MIB or (disk.f_files and not disk.f_ffree):
+        return f"the disk of {directory} is full"
+    return ""

@@ -1,19 +1,25 @@
 """The image on a real kubelet, in a cluster of one node. The agent enters that node from its pod."""
 
 import base64
+import contextlib
+import json
+import time
 import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import pytest
 
+from exporter.host import history
 from remediator.cluster import names
 from remediator.cluster.gpurepair import OPEN
 from tests.chart.helm import CHART, GPU, HOST
 from tests.chart.test_kubelet import image
 from tests.cluster.alerting import TOOLS, alerting
-from tests.cluster.bed import CONTROLLER, NAMESPACE
+from tests.cluster.bed import CONTROLLER, NAMESPACE, direct
 from tests.host.node import GPUS
-from tests.lab import images
-from tests.lab.node import NAME, WITH_NVIDIA_HANDLER, WITHOUT_NVIDIA_HANDLER
+from tests.lab import gpu_operator, images
+from tests.lab.node import NAME, WITH_NVIDIA_HANDLER, WITHOUT_NVIDIA_HANDLER, Node
 from tests.lab.process import wait_for
 from tests.lab.tools import tool
 
@@ -24,6 +30,11 @@ CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _ROWS = "".join(f"GPU-{uuid.UUID(int=number)}, 0000{address}\n" for number, address in enumerate(GPUS, 1))
 _NVIDIA_SMI = f"#!/bin/sh\ncat <<END\nuuid, pci.bus_id\n{_ROWS}END\n"
 STAND_INS = {"/usr/local/sbin/modprobe": "#!/bin/sh\n", "/usr/local/bin/nvidia-smi": _NVIDIA_SMI}
+
+
+@dataclass(frozen=True)
+class AlertedNode(Node):
+    alertmanager: str
 
 
 def ready(node, name):
@@ -66,8 +77,8 @@ def node(lab_node, tmp_path_factory):
         exporter, controller = (ready(lab_node, name)["status"]["podIP"] for name in (HOST, CONTROLLER))
         token = base64.b64decode(cluster.get("secret", CONTROLLER, *INSIDE)["data"]["token"]).decode()
         directory = tmp_path_factory.mktemp("alerting")
-        with host.network(), alerting(directory, NAME, f"{exporter}:9836", f"{controller}:9837", token):
-            yield lab_node
+        with host.network(), alerting(directory, NAME, f"{exporter}:9836", f"{controller}:9837", token) as stack:
+            yield AlertedNode(host, cluster, stack.alertmanager)
     finally:
         cluster.helm("uninstall", GPU, *INSIDE)
         cluster.kubectl("label", "node", NAME, f"{CONTROL_PLANE}-")
@@ -110,3 +121,94 @@ def test_a_cluster_of_one_node_completes_a_reboot(node):
     assert ready(node, CONTROLLER)["metadata"]["uid"] == controller["metadata"]["uid"], "it evicted itself"
     assert ready(node, GPU)["metadata"]["uid"] != gpu_pod["metadata"]["uid"], "the gpu pod was not paused"
     assert node.host.boot_id == rebooted
+
+
+@pytest.fixture(scope="module")
+def operated(node):
+    """The same node, with its driver in the GPU Operator's container. The tests that use it come last."""
+    with gpu_operator.installed(node):
+        yield node
+
+
+def incidents(node):
+    return {repair["metadata"]["name"] for repair in node.cluster.get("gpurepairs", *INSIDE)}
+
+
+def next_incident(node, before):
+    (name,) = wait_for("a new GpuRepair", lambda: incidents(node) - before, timeout=120)
+    return name
+
+
+@contextlib.contextmanager
+def paused(node):
+    node.cluster.kubectl("annotate", "configmap", names.FLEET, f"{names.PAUSED}=for a test", *INSIDE)
+    yield
+    node.cluster.kubectl("annotate", "configmap", names.FLEET, f"{names.PAUSED}-", *INSIDE)
+
+
+def log_xid_119(node):
+    node.host.run("rm", "-f", f"{gpu_operator.STATE}/resets")
+    microseconds = time.monotonic_ns() // 1000  # later than the mark that an earlier repair has left
+    record = f"4,{microseconds // 1000},{microseconds},-;NVRM: Xid (PCI:0000:3b:00): 119, Timeout waiting for GSP!\n"
+    node.host.run("tee", "--append", "/dev/kmsg", input=record)
+
+
+def ends_in_a_verified_reset(node, name, pods):
+    (attempt,) = reaches(node, name, "Succeeded")["attempts"]
+    assert (attempt["repairs"], attempt["message"]) == (["gpu_reset"], "Repaired and verified: gpu_needs_reset.")
+    assert node.host.read(f"{gpu_operator.STATE}/resets") == f"--gpu-reset -i {GPUS[0]}\n"
+    assert node.host.exists(f"{gpu_operator.STATE}/persistent")
+    given_back(node)
+    gpu_operator.offers(node, 2)
+    replaced = {app for app, uid in gpu_operator.pods(node).items() if uid != pods[app]}
+    assert replaced == {gpu_operator.PLUGIN_POD, "nvidia-mig-manager"}
+
+
+def test_under_the_operator_xid_119_ends_in_a_verified_reset(operated):
+    before, pods = incidents(operated), gpu_operator.pods(operated)
+    log_xid_119(operated)
+    ends_in_a_verified_reset(operated, next_incident(operated, before), pods)
+
+
+def test_under_the_operator_a_failed_remap_ends_in_a_quarantine_that_outlasts_an_uncordon(operated):
+    node, failed, before = operated, f"{gpu_operator.STATE}/remap-failed", incidents(operated)
+    node.host.write(failed, "")
+    labels = {"alertname": "NvidiaGpuRowRemapFailure", "node": NAME, "namespace": NAMESPACE}  # as from the gpu pod
+    alert = {"labels": labels, "startsAt": datetime.now(UTC).isoformat()}
+    direct().post(f"{node.alertmanager}/api/v2/alerts", json=[alert]).raise_for_status()
+    name = next_incident(node, before)
+    status = reaches(node, name, "Failed")
+    assert (status["reason"], status["held"]) == ("Quarantined", True)
+    assert "serial 1650000000001" in status["message"]
+
+    node.cluster.kubectl("uncordon", NAME)  # as the Operator's driver manager does at each boot
+    wait_for("a new cordon", lambda: node.cluster.get("node", NAME)["spec"].get("unschedulable"))
+    node.host.run("rm", failed)
+    alert["endsAt"] = datetime.now(UTC).isoformat()
+    direct().post(f"{node.alertmanager}/api/v2/alerts", json=[alert]).raise_for_status()
+    node.cluster.kubectl("annotate", "gpurepair", name, f"{names.RELEASE}=true", *INSIDE)
+    given_back(node)
+    wait_for("the node to forget it", lambda: not node.host.exists(history.PATH))
+
+
+@pytest.mark.slow
+def test_nvidias_own_device_plugin_gets_its_gpu_back(operated):
+    """First by a reset, for an Xid that the kernel has logged too. Then by a restart, when no check faults the GPU."""
+    node, before = operated, incidents(operated)
+    with paused(node):
+        gpu_operator.use_real_plugin(node, xid=119)
+        gpu_operator.offers(node, 1)
+        pods = gpu_operator.pods(node)
+        log_xid_119(node)
+        name = next_incident(node, before)
+        wait_for("its plan", lambda: "gpu_reset" in json.dumps(node.cluster.get("gpurepair", name, *INSIDE)["status"]))
+    ends_in_a_verified_reset(node, name, pods)
+
+    before = incidents(node)
+    with paused(node):
+        gpu_operator.use_real_plugin(node, xid=8)
+        gpu_operator.offers(node, 1)
+        node.host.run("cp", f"{gpu_operator.STATE}/healthy.yaml", f"{gpu_operator.STATE}/mock.yaml")
+    (attempt,) = reaches(node, next_incident(node, before), "Succeeded")["attempts"]
+    assert attempt["message"] == "Repaired and verified: device_plugin_unregistered."
+    gpu_operator.offers(node, 2)

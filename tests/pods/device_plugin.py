@@ -17,13 +17,13 @@ def list_and_watch(request, context):
 
 if __name__ == "__main__":
     with server(
-        f"{DIRECTORY}/stand-in.sock",
+        f"{DIRECTORY}/nvidia-gpu.sock",
         "v1beta1.DevicePlugin",
         GetDevicePluginOptions=lambda request, context: b"",
         ListAndWatch=list_and_watch,
         Allocate=lambda request, context: field(1),  # the kubelet asks for one container at a time
     ):
         channel = grpc.insecure_channel(f"unix:{DIRECTORY}/kubelet.sock", [("grpc.default_authority", "localhost")])
-        request = field(1, "v1beta1") + field(2, "stand-in.sock") + field(3, "nvidia.com/gpu")
+        request = field(1, "v1beta1") + field(2, "nvidia-gpu.sock") + field(3, "nvidia.com/gpu")
         channel.unary_unary("/v1beta1.Registration/Register")(request, timeout=60, wait_for_ready=True)
         threading.Event().wait()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from remediator.cluster.decide import operator
 from remediator.cluster.decide.view import Context
 from remediator.cluster.gpurepair import RETRY, Attempt, Repair
 from remediator.cluster.nodes import Node
@@ -20,7 +21,7 @@ def blocker(attempt: Attempt, repair: Repair, node: Node, context: Context) -> B
     """
     if context.fleet.paused:
         return Blocker("Paused", f"The fleet is paused: {context.fleet.paused}")
-    if node.upgrade:
+    if node.upgrade and not attempt.quarantines:  # A GPU that must be replaced may be why an upgrade never ends.
         return Blocker("GpuOperator", f"The GPU Operator is at work on this node ({node.upgrade}).")
     if node.name in context.census.kured:
         return Blocker("Kured", "kured is rebooting this node.")
@@ -31,7 +32,8 @@ def blocker(attempt: Attempt, repair: Repair, node: Node, context: Context) -> B
     expiries = [expiry for lock in context.kured for expiry in lock.expiries]
     if context.census.kured or any(expiry is None or expiry > context.now for expiry in expiries):
         return Blocker("Kured", "kured is rebooting a node, or its lock is held.")
-    if not attempt.quarantines and not context.policy.in_window(context.now):
+    may_begin_any_time = attempt.quarantines or operator.needs_no_window(attempt)
+    if not may_begin_any_time and not context.policy.in_window(context.now):
         return Blocker("Window", "Waiting for a maintenance window.")
     if node.control_plane:
         down = [name for name, ready in context.census.control_plane.items() if not ready and name != node.name]

@@ -9,16 +9,11 @@ and no hold has been edited by hand, and its hold is written anew.
 from dataclasses import replace
 
 from remediator.cluster import names
-from remediator.cluster.decide import drain
+from remediator.cluster.decide import drain, operator
 from remediator.cluster.decide.view import Case, Context, SetCondition, SetHold
 from remediator.cluster.fleet import Slot
 from remediator.cluster.gpurepair import Found, Phase, Repair
-from remediator.cluster.nodes import AUTOSCALER_ANNOTATIONS, OPERATOR_LABEL_PREFIX, OUR_PAUSE, Condition, Hold, Node
-
-_GPU_CLIENTS = tuple(
-    OPERATOR_LABEL_PREFIX + name
-    for name in ("device-plugin", "gpu-feature-discovery", "dcgm", "dcgm-exporter", "nvsm", "client")
-)
+from remediator.cluster.nodes import AUTOSCALER_ANNOTATIONS, OUR_PAUSE, Condition, Hold, Node
 
 
 def marks(node: Node, case: Case, context: Context) -> SetHold | None:
@@ -65,6 +60,15 @@ def is_let_go(node: Node | None, slot: Slot) -> bool:
 def pause_clients(node: Node, hold: Hold) -> SetHold:
     """Pause the DaemonSets that use the GPUs, since a drain leaves them running."""
     return _changed(node, replace(hold, paused=True), node.ticket)
+
+
+def pause_dra_driver(node: Node) -> SetHold:
+    return replace(_changed(node, node.hold, node.ticket), labels={operator.DRA_DRIVER: OUR_PAUSE})
+
+
+def without_annotations(node: Node, hold: Hold) -> SetHold:
+    """Let the autoscalers have the node, and keep its cordon."""
+    return _changed(node, replace(hold, annotations=()), node.ticket)
 
 
 def condition(node: Node, case: Case) -> SetCondition | None:
@@ -175,6 +179,8 @@ def _keep_or_undo(node: Node, hold: Hold, owner: Repair) -> SetHold | None:
     if _is_done_with(owner, node.ticket) or owner.status.ticket > node.ticket:
         return _let_go(node, node.ticket)
     if hold.cordon in ("ours", "theirs") and not node.unschedulable:
+        if operator.may_have_uncordoned(node, owner):
+            return replace(_changed(node, replace(hold, cordon="ours"), node.ticket), unschedulable=True)
         return _changed(node, replace(hold, cordon="lifted"), node.ticket)
     if hold.paused and is_marked(node, owner) and owner.status.phase not in (Phase.DRAINING, Phase.REPAIRING):
         return _changed(node, replace(hold, paused=False), node.ticket)
@@ -199,7 +205,7 @@ def _changed(node: Node, hold: Hold | None, ticket: int) -> SetHold:
     if not after.paused:
         labels = {key: "true" for key, value in node.operator_labels.items() if value == OUR_PAUSE}
     elif not before.paused:
-        labels = {key: OUR_PAUSE for key in _GPU_CLIENTS if node.operator_labels.get(key) == "true"}
+        labels = {key: OUR_PAUSE for key in operator.GPU_CLIENTS if node.operator_labels.get(key) == "true"}
     if after.paused != node.paused:
         labels[names.PAUSE_LABEL] = "true" if after.paused else None
     return SetHold(node, hold and replace(hold, ticket=ticket), ticket, unschedulable, labels, annotations)

@@ -1,10 +1,11 @@
 """Moves a repair through its phases. Each has a deadline, except the two that wait for a person or the queue."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from remediator.cluster import names
-from remediator.cluster.decide import damage, drain, hold
+from remediator.cluster.decide import damage, drain, hold, operator
 from remediator.cluster.decide.blockers import Blocker, blocker
 from remediator.cluster.decide.triage import Ruling, consent, describe, triage
 from remediator.cluster.decide.view import Case, Context, Evict, SetHold
@@ -24,7 +25,7 @@ from remediator.cluster.gpurepair import (
     Repair,
     Status,
 )
-from remediator.cluster.nodes import Node
+from remediator.cluster.nodes import Node, Pod
 
 Next = Status | Evict | SetHold | None
 
@@ -71,6 +72,8 @@ def needs_pods(case: Case) -> bool:
     if repair is None or case.node is None or not hold.is_marked(case.node, repair):
         return False
     phase = repair.status.phase
+    if phase == Phase.REPAIRING:
+        return bool(repair.status.restarts)
     return phase == Phase.DRAINING or (phase == Phase.VERIFYING and bool(repair.status.device_plugins))
 
 
@@ -168,6 +171,7 @@ def _begin(repair: Repair, attempt: Attempt, node: Node, context: Context, ticke
         node_uid=node.uid,
         gpus=max(node.gpu_capacity, repair.status.gpus) if out_of_service else 0,
         device_plugins=(),
+        restarts=(),
         attempts=(*repair.status.attempts, attempt),
         found=repair.status.found if repair.status.held else hold.found(node),
     )
@@ -211,10 +215,32 @@ def _draining(repair: Repair, case: Case, node: Node, context: Context) -> Next:
     # The clients are paused last, because a pod cannot end while the plugin that gave it its GPU is away.
     if attempt.drains and not attempt.quarantines and not node.hold.paused:
         return hold.pause_clients(node, node.hold)
-    plugins = tuple(pod.uid for pod in case.pods if pod.device_plugin)
+    if node.hold.paused and node.operator_labels.get(operator.DRA_DRIVER) == "true":
+        return _pause_dra_driver(repair, node, case.pods, context)
+    return _run(repair, case.pods, context)
+
+
+def _pause_dra_driver(repair: Repair, node: Node, pods: Sequence[Pod], context: Context) -> Next:
+    holders = operator.claim_holders(pods)
+    if not holders:
+        return hold.pause_dra_driver(node)
+    named = drain.listed([str(pod) for pod in holders])
+    if not drain.is_overdue(repair, context):
+        return _enter(repair, context, Phase.DRAINING, message=f"Waiting for paused GPU clients to end: {named}.")
+    message = f"Paused GPU clients did not end, so nothing was repaired. In the way: {named}."
+    return _finish(repair, context, Phase.FAILED, DRAIN_BLOCKED, message, held=repair.has_failed_disruptively)
+
+
+def _run(repair: Repair, pods: Sequence[Pod], context: Context) -> Status:
+    """Give the agent its order, and note the pods that have to be restarted."""
+    attempt = repair.attempt
+    plugins = () if operator.spares_the_plugin(attempt) else tuple(pod.uid for pod in pods if pod.device_plugin)
     gpus = max(repair.status.gpus, 1 if plugins else 0)  # A plugin that could not start has reported no capacity.
     message = f"{describe(attempt)} is running."
-    return _enter(repair, context, Phase.REPAIRING, message=message, device_plugins=plugins, gpus=gpus)
+    restarts = operator.to_restart(attempt, pods)
+    return _enter(
+        repair, context, Phase.REPAIRING, message=message, device_plugins=plugins, gpus=gpus, restarts=restarts
+    )
 
 
 def _objection(repair: Repair, case: Case, node: Node, context: Context) -> str:
@@ -261,12 +287,15 @@ def _repairing(repair: Repair, case: Case, node: Node, context: Context, interru
         attempts = _closed(repair, context, "succeeded", run.message)
         message = "The checks pass. Waiting for the node to be ready, with its GPUs allocatable."
         return _enter(repair, context, Phase.VERIFYING, message=message, attempts=attempts)
-    if context.overdue(repair.since, timeouts.repair):
+    if context.overdue(repair.since, timeouts.repair + operator.time_for_the_driver_pod(attempt, node, context.policy)):
         message = (
             f"The node did not report the repair's end within remediator.policy.timeouts.repair. It was {run.state}."
         )
         return _finish(repair, context, Phase.FAILED, NODE_LOST, message, "failed", held=True)
-    return replace(repair.status, cancelling=True) if interrupted else None
+    if interrupted:
+        return replace(repair.status, cancelling=True)
+    due = operator.due_for_restart(repair, case.pods or ())
+    return Evict(due, repair) if due else None
 
 
 def _verifying(repair: Repair, case: Case, node: Node, context: Context) -> Next:
@@ -286,7 +315,9 @@ def _verifying(repair: Repair, case: Case, node: Node, context: Context) -> Next
         if set(repair.spec.checks) - set(repair.attempt.checks):  # More alerts came meanwhile.
             return _enter(repair, context, Phase.PENDING, round=status.round + 1, held=False)
         return _finish(repair, context, Phase.SUCCEEDED, "", repair.attempt.message)
-    if context.overdue(repair.since, context.policy.timeouts.verify):
+    # An agent of release 0.1.0 reports a reboot's success without waiting for the GPU Operator's driver pod.
+    limit = context.policy.timeouts.verify + operator.time_for_the_driver_pod(repair.attempt, node, context.policy)
+    if context.overdue(repair.since, limit):
         reason = NOT_ALLOCATABLE if node.ready else NODE_LOST
         return _finish(repair, context, Phase.FAILED, reason, f"The checks pass, but {problem}.", held=True)
     running = tuple(pod for pod in old if not pod.terminating)

@@ -4,8 +4,19 @@ import re
 from dataclasses import replace
 
 from remediator.cluster import names
-from remediator.cluster.decide import damage, fence, hold, phases
-from remediator.cluster.decide.view import Case, Context, NodeAction, Prune, SetFence, SetHold, SetMetadata, SetStatus
+from remediator.cluster.decide import damage, fence, handover, hold, phases
+from remediator.cluster.decide.view import (
+    Case,
+    Context,
+    HandOver,
+    NodeAction,
+    Prune,
+    PutCondition,
+    SetFence,
+    SetHold,
+    SetMetadata,
+    SetStatus,
+)
 from remediator.cluster.gpurepair import Phase, Repair, Status, node_label
 from remediator.cluster.nodes import Node
 from remediator.cluster.policy import ATTEMPT_PERIOD
@@ -23,9 +34,11 @@ def step(case: Case, context: Context, *, fencing: bool = True) -> NodeAction | 
     return (
         _mend(case, context)
         or _metadata(case, context)
+        or (node and handover.take_back(node, case, context))
         or (node and marks(node, case, context))
         or _phase(case, context)
         or (node and hold.condition(node, case))
+        or (node and handover.step(node, case, context))
         or _prune(case, context)
     )
 
@@ -37,7 +50,8 @@ def rests_on_other_objects(action: NodeAction) -> bool:
     node whose ticket has been removed by hand.
     """
     takes_the_node = isinstance(action, SetHold) and action.hold is not None and action.node.hold is None
-    return takes_the_node or changes_the_fence(action)
+    takes_back = isinstance(action, HandOver) and action.policy is None
+    return takes_the_node or takes_back or isinstance(action, PutCondition) or changes_the_fence(action)
 
 
 def changes_the_fence(action: NodeAction) -> bool:

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 
 from remediator.cluster.fleet import Fleet, Ledger, Slot
 from remediator.cluster.gpurepair import Repair, Status
+from remediator.cluster.handover_policy import HandOverPolicy
 from remediator.cluster.nodes import Condition, Hold, KuredLock, Node, Pod
 from remediator.cluster.policy import Policy
 
@@ -152,6 +153,23 @@ class SetCondition:
 
 
 @dataclass(frozen=True)
+class PutCondition:
+    """A condition of a hand-over. None removes it."""
+
+    node: Node
+    type: str
+    condition: Condition | None
+
+
+@dataclass(frozen=True)
+class HandOver:
+    """Write the marks that this policy asks for. None takes the node's marks back."""
+
+    node: Node
+    policy: HandOverPolicy | None
+
+
+@dataclass(frozen=True)
 class Evict:
     pods: tuple[Pod, ...]
     repair: Repair | None = None  # on which the evictions are recorded
@@ -164,4 +182,4 @@ class SetLedger:
     stop: str = ""  # pause the fleet too, for this reason
 
 
-NodeAction = SetStatus | SetMetadata | Prune | SetHold | SetFence | SetCondition | Evict
+NodeAction = SetStatus | SetMetadata | Prune | SetHold | SetFence | SetCondition | PutCondition | HandOver | Evict

@@ -213,7 +213,7 @@ def _merged(target, patch, strategic):
             by_type = {each["type"]: each for each in merged.get(key, ())}
             for condition in value:
                 by_type[condition["type"]] = by_type.get(condition["type"], {}) | condition
-            merged[key] = list(by_type.values())
+            merged[key] = [each for each in by_type.values() if each.get("$patch") != "delete"]
         else:
             merged[key] = _merged(merged.get(key), value, strategic)
     return merged

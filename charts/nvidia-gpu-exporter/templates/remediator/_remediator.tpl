@@ -47,6 +47,7 @@
   args:
     - {{ print "--namespace=" .Release.Namespace | quote }}
     - --node=$(NODE_NAME)
+    - {{ print "--driver-pod-timeout=" .Values.remediator.policy.timeouts.driverPod | quote }}
     {{- include "nvidia-gpu-exporter.checkFlags" . | nindent 4 }}
     - --log.level={{ .Values.log.level }}
     - --log.format={{ .Values.log.format }}

@@ -84,6 +84,7 @@ spec:
                 machine: {type: string, description: The machine behind it. Another of the same name is left alone.}
                 gpus: {type: integer, description: How many GPUs must be allocatable before the node goes back.}
                 devicePlugins: {type: array, items: {type: string}, description: The UIDs of the pods to restart by then.}
+                restarts: {type: array, items: {type: string}, description: The UIDs of the pods whose restart is the repair.}
                 faults:
                   description: The confirmed faults for which new work is kept off the node, also after the repair's end.
                   type: array
