@@ -9,6 +9,7 @@ Debian packages neither, so they come from the folder that REAL_NVIDIA names, an
     bin/      nvidia-ctk, nvidia-cdi-hook, nvidia-container-runtime, nvidia-container-runtime-hook
     systemd/  the toolkit's nvidia-cdi-refresh.service and nvidia-cdi-refresh.path
     mock/     libnvidia-ml.so (the mock), and libcuda.so (any library with the soname libcuda.so.1)
+    containerd-VERSION/bin/  containerd, ctr and containerd-shim-runc-v2, of a 2.2 and of a 2.3 release
 
 The kernel module, modprobe and nvidia-smi are the stand-ins of tests/repair/rig.py. There is no nvidia-container-cli,
 so the legacy mode and `docker run --gpus` get as far as the real hook's call to it.
@@ -22,22 +23,24 @@ import os
 import tarfile
 from pathlib import Path
 
-from tests.lab.cache import unavailable
+from tests.lab.cache import PROJECT, unavailable
 from tests.lab.host import Host
 from tests.lab.roots import SYSTEMD, debian_root
 from tests.lab.tools import tool
 from tests.repair.rig import GPUS, LIB, Link, Rig, deb, module, standin
 
 DRIVER, TOOLKIT = "550.127.08", "1.20.0"
+STAND_INS = PROJECT / "tests/repair/standins/toolkit"  # for the tests that run with either toolkit
 REAL = "/opt/real"  # where the host sees the folder
 IMAGE, IMAGE_FILE = "localhost/busybox:lab", "/opt/lab/busybox.tar"  # it can be a pod's sandbox too
 UUIDS = tuple(f"GPU-000000{address[5:7]}-aaaa-4bbb-8ccc-000000000001" for address in GPUS)
 LOOK = ("sh", "-c", f"ls /dev/nvidia* {LIB}/libcuda.so.*")
 
 # The programs that show each runtime to be installed. containerd and runc stay for Docker.
+# Docker goes first, since it waits for a containerd that was stopped under it.
 _PROGRAMS = {
-    "containerd": "/usr/bin/containerd /etc/containerd",
     "docker": "/usr/sbin/dockerd /usr/bin/docker /etc/docker",
+    "containerd": "/usr/bin/containerd /etc/containerd",
     "podman": "/usr/bin/podman",
 }
 _UNITS = {"containerd": "containerd.service", "docker": "docker.service docker.socket"}
@@ -143,7 +146,9 @@ class RealToolkit(Rig):
         """Remove the other runtimes, and load IMAGE into these. Docker runs on the system's containerd."""
         kept = {*runtimes, "containerd"} if "docker" in runtimes else set(runtimes)
         script = []
-        for name in _PROGRAMS.keys() - kept:
+        for name in _PROGRAMS:
+            if name in kept:
+                continue
             if name in _UNITS:
                 script.append(f"systemctl disable --now {_UNITS[name]}")
             script.append(f"rm -rf {_PROGRAMS[name]}")
@@ -182,6 +187,12 @@ class RealToolkit(Rig):
 
     def podman(self, *options, command=LOOK):
         return self.as_service("podman", "run", "--rm", "--network=none", *options, IMAGE, *command)
+
+    def trial(self, *flags):
+        """Return what `verify --container` prints."""
+        path = self.shell("echo $PATH").strip()
+        done = self.as_service("env", f"PATH={path}", "nvidia-gpu-remediator", "verify", f"--container={IMAGE}", *flags)
+        return done.stdout + done.stderr
 
     def as_service(self, *argv):
         """Run a command in the host's own cgroups and with its capabilities, which starting a container needs."""

@@ -5,19 +5,16 @@ real hook calls, is a stand-in in both.
 """
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.lab import real_toolkit
 from tests.lab.host import Host
 from tests.lab.process import wait_for
-from tests.lab.real_toolkit import IMAGE, TOOLKIT, sees_gpus
+from tests.lab.real_toolkit import IMAGE, STAND_INS, TOOLKIT, sees_gpus
 from tests.lab.roots import SYSTEMD, debian_root
 from tests.repair.rig import SOURCES_FILE, deb
 
-STAND_INS = Path(__file__).parent / "standins/toolkit"
 DAEMON_JSON = "/etc/docker/daemon.json"
 HOOK_FILE = "/usr/share/containers/oci/hooks.d/oci-nvidia-hook.json"
 PASSWORD = "hunter2-of-the-proxy"
@@ -36,19 +33,6 @@ while True:
     print(type(gather.gather(root, gather.Settings(), None).engines.docker.daemon).__name__, flush=True)
     time.sleep(0.2)
 """
-
-
-@pytest.fixture(params=[pytest.param("stand-in", marks=pytest.mark.lab), pytest.param("real", marks=pytest.mark.slow)])
-def toolkit(request, tmp_path, monkeypatch):
-    """Choose the toolkit. The stand-ins are laid out as the folder of the real one is."""
-    if request.param == "stand-in":
-        folder = tmp_path / "toolkit"
-        for program in shutil.copytree(STAND_INS, folder / "bin").iterdir():
-            program.chmod(0o755)
-        (folder / "mock").mkdir()
-        for library in ("libcuda.so", "libnvidia-ml.so"):
-            (folder / "mock" / library).write_text("\x7fELF\x02")
-        monkeypatch.setenv("REAL_NVIDIA", str(folder))
 
 
 def offer_the_toolkit(rig):

@@ -8,15 +8,14 @@ import json
 
 import pytest
 
-from exporter.host import containerd_config, cri, versions
+from exporter.host import cri
 from exporter.host.root import Root
+from tests.host import recorded
 from tests.host.test_real_programs import CONFIGS
 from tests.lab import real_toolkit
 from tests.lab.cache import unavailable
 from tests.lab.process import wait_for
-from tests.lab.real_toolkit import DRIVER, IMAGE, REAL
-
-pytestmark = pytest.mark.slow
+from tests.lab.real_toolkit import DRIVER, IMAGE, REAL, STAND_INS
 
 DOWN, MISSING = "containerd_down", "containerd_runtime_missing"
 CONFIG, DROP_IN = "/etc/containerd/config.toml", "/etc/containerd/conf.d/99-nvidia.toml"
@@ -85,16 +84,9 @@ def failures(rig, *flags):
 
 
 def trial(rig, *flags):
-    said = rig.as_service(
-        "env",
-        f"PATH={rig.shell('echo $PATH').strip()}",
-        "nvidia-gpu-remediator",
-        "verify",
-        f"--container={IMAGE}",
-        *flags,
-    )
+    said = rig.trial(*flags)
     assert rig.shell("ctr --namespace=k8s.io containers list --quiet; find /run -name 'verify-*'") == ""
-    return said.stdout + said.stderr
+    return said
 
 
 def repair(rig, *flags):
@@ -103,10 +95,14 @@ def repair(rig, *flags):
     assert f"A pod on the nvidia handler {SEES}" in trial(rig, *flags)
 
 
-def test_the_toolkits_own_drop_in_kills_cri_on_1_7():
+def test_the_toolkits_own_drop_in_kills_cri_on_1_7(toolkit):
     with node("1.7") as rig:
         run_on(rig, {CONFIG: LAB_V2})
-        rig.shell("nvidia-ctk runtime configure --runtime=containerd")
+        if toolkit == "real":
+            rig.shell("nvidia-ctk runtime configure --runtime=containerd")
+        else:
+            rig.put({"/usr/bin/nvidia-container-cli": (STAND_INS / "nvidia-container-cli").read_text()})
+            rig.put({CONFIG: IMPORTS + LAB_V2, DROP_IN: LAB_V2 + NVIDIA_V2})
         assert "CRI plugin cannot start" in failures(rig)[MISSING]
         assert restart(rig).state == "no_cri"
         assert f"default runtime is runc, which {DROP_IN} does not define" in failures(rig)[DOWN]
@@ -114,6 +110,7 @@ def test_the_toolkits_own_drop_in_kills_cri_on_1_7():
         repair(rig)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["2.2", "2.3"])
 def test_a_drop_in_that_is_not_imported_and_a_handler_that_pods_need(release):
     with node(release) as rig:
@@ -131,12 +128,14 @@ def test_a_drop_in_that_is_not_imported_and_a_handler_that_pods_need(release):
         assert 'no runtime for "nvidia" is configured' in trial(rig, flag)
         repair(rig, flag)
 
-        options = ("--detach", "--null-io", "--runc-binary=/usr/bin/nvidia-container-runtime")
-        rig.as_service("ctr", "--namespace=k8s.io", "run", *options, IMAGE, "job")
+        options = ("--detach", "--null-io", "--cpu-shares=0", "--runc-binary=/usr/bin/nvidia-container-runtime")
+        started = rig.as_service("ctr", "--namespace=k8s.io", "run", *options, IMAGE, "job")
+        assert started.returncode == 0, started.stderr
         run_on(rig, {CONFIG: LAB_V3})
         assert "running pods were started on the NVIDIA runtime" in failures(rig)[MISSING]
 
 
+@pytest.mark.slow
 def test_a_version_2_drop_in_under_a_version_3_file():
     with node("2.2") as rig:
         run_on(rig, {CONFIG: IMPORTS + LAB_V3 + runtime(V3, "runc"), DROP_IN: "version = 2\n" + NVIDIA_V2})
@@ -144,6 +143,7 @@ def test_a_version_2_drop_in_under_a_version_3_file():
         repair(rig)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["1.7", "2.3"])
 def test_a_kubelet_without_its_runtime(release):
     healthy = LAB_V2 + runtime(V2, "runc") + NVIDIA_V2
@@ -166,40 +166,31 @@ def test_a_kubelet_without_its_runtime(release):
         repair(rig)
 
 
-@pytest.mark.parametrize("release", ["1.7", "2.2", "2.3"])
-def test_the_files_predict_the_running_containerds_answer(release):
+@pytest.mark.slow
+@pytest.mark.parametrize("release", recorded.RELEASES)
+def test_the_recorded_answers_are_the_running_containerds(release, tmp_path):
+    """The quick tests compare our reading of the files with these answers."""
     with node(release) as rig:
-        version = versions.numbers(restart(rig).version)[:3]
-        for main, *drop_ins in CONFIGS:
-            files = {f"/etc/containerd/conf.d/{number}.toml": text for number, text in enumerate(drop_ins)}
-            status = run_on(rig, {CONFIG: main, **files})
-            root = Root(rig.host.root)
-            ours = containerd_config.effective(root, CONFIG, version)
-            if "are then dropped" in ours.refused:
-                assert not status.handler("runc").systemd_cgroup, (main, drop_ins)
-            elif ours.refused:
-                assert status is None, (main, drop_ins)
-            elif ours.dead_cri or not ours.cri_enabled:
-                assert status is None or status.state == "no_cri", (main, drop_ins)
-            else:
-                theirs = containerd_config.of_answer(root, status)
-                for field in ("handler", "default_runtime", "systemd_cgroup", "cdi_enabled"):
-                    assert getattr(ours, field) == getattr(theirs, field), (field, main, drop_ins)
+        run_on(rig, {CONFIG: LAB_V2 + runtime(V2, "runc") + NVIDIA_V2})
+        found = recorded.excerpt(Root(rig.host.root).locate(SOCKET))
+        found["outcomes"] = [recorded.outcome(run_on(rig, recorded.files(config))) for config in CONFIGS]
+    fresh = tmp_path / f"{release}.json"
+    fresh.write_text(json.dumps(found, indent=2) + "\n")
+    assert found["outcomes"] == recorded.load(release)["outcomes"], f"{fresh} is a new recording"
 
 
+@pytest.mark.slow
 def test_podman_and_docker_are_tried_through_their_command_lines():
     with real_toolkit.running("podman") as rig:
-        command = (
-            "env",
-            f"PATH={rig.shell('echo $PATH').strip()}",
-            "nvidia-gpu-remediator",
-            "verify",
-            f"--container={IMAGE}",
-        )
-        assert "unresolvable CDI devices" in rig.as_service(*command).stdout
+        assert "unresolvable CDI devices" in rig.trial()
         rig.shell("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
-        assert SEES in rig.as_service(*command).stdout
+        assert SEES in rig.trial()
         assert rig.as_service("podman", "ps", "--all", "--quiet").stdout == ""
     with real_toolkit.running("docker", toolkit=False) as rig:
-        assert "could not select device driver" in rig.as_service(*command).stdout
+        assert "could not select device driver" in rig.trial()
+        rig.install_toolkit()
+        rig.shell("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
+        rig.shell("nvidia-ctk runtime configure --runtime=docker")
+        rig.shell("nvidia-ctk config --in-place --set nvidia-container-runtime.mode=cdi; systemctl restart docker")
+        assert f"A Docker container with --runtime=nvidia {SEES}" in rig.trial()
         assert rig.shell("docker ps --all --quiet") == ""
