@@ -10,6 +10,7 @@ Generator = Callable[[], Files]
 WITHOUT_HELM: tuple[Generator, ...] = (
     dashboards.files,
     faults.fault_page,
+    repairs.fence_page,
     repairs.repair_page,
     rules.check_rules,
     values.values_file,

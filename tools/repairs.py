@@ -1,4 +1,4 @@
-"""Generates the tables of repairs in docs/repair.md."""
+"""Generates the tables of repairs in docs/repair.md, and of the faults that fence a node in docs/fence.md."""
 
 from exporter.checks.catalogue import CHECKS, REPAIR_KINDS
 from exporter.checks.verdict import Check
@@ -6,6 +6,16 @@ from exporter.host import paths
 from tools import PROJECT, Files, blocks
 
 _PAGE = PROJECT / "docs/repair.md"
+_FENCE_PAGE = PROJECT / "docs/fence.md"
+_IMPACTS = {"urgent": "Running jobs are broken too", "deferrable": "New work breaks, and running jobs carry on"}
+
+
+def fence_page() -> Files:
+    rows = [
+        (f"`{impact}`", meaning, _listed(tuple(check.name for check in CHECKS if check.impact == impact)))
+        for impact, meaning in _IMPACTS.items()
+    ]
+    return {_FENCE_PAGE: blocks.rewritten(_FENCE_PAGE, impacts=blocks.table(("Impact", "Meaning", "Checks"), rows))}
 
 
 def repair_page() -> Files:

@@ -154,7 +154,7 @@ class Agent:
                 _log.exception("cannot answer the controller")
                 await asyncio.sleep(_PAUSE)
             idle = not any(repair.is_open or _needs_ack(repair) for repair in self._repairs.items.values())
-            pause = _IDLE_PAUSE if idle and self._repairs.connected else 1
+            pause = min(_IDLE_PAUSE, max(1, self._waits.diagnosis)) if idle and self._repairs.connected else 1
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), pause)
 

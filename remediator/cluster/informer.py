@@ -77,6 +77,8 @@ class Informer(Generic[T]):
         """Ask the API server about one object, and update the copy."""
         before = self.items.get(name)
         if item := await self._api.find(f"{self._path}/{name}"):
+            if before and before.version == int(item["metadata"]["resourceVersion"]):
+                return
             self._parse(item)  # This raises if the object is unreadable, so that it is not taken for absent.
             self.put(item)
         elif before and self.items.get(name) is before:

@@ -100,6 +100,16 @@ def test_what_lifts_a_fence_while_the_fault_lasts(broken, change, fenced):
     assert (cluster.run_for(3).fenced(), list(cluster.fleet.ledger.fences)) == (fenced, fenced)
 
 
+def test_the_taint_is_off_while_the_gpu_operator_has_cordoned_the_node_for_an_upgrade(broken):
+    cluster = broken(REBOOT).run_for(2)
+    cluster.change_node("a", labels={"nvidia.com/gpu-driver-upgrade-state": "upgrade-required"})
+    assert cluster.run_for(1).fenced() == ["a"]
+    cluster.change_node("a", unschedulable=True)
+    assert cluster.run_for(1).fenced() == []
+    cluster.change_node("a", unschedulable=None)
+    assert cluster.run_for(1).fenced() == ["a"]
+
+
 def test_a_dry_run_fences_nothing(broken):
     cluster = broken(RESET, Policy(dry_run=True))
     version = cluster.nodes["a"].version

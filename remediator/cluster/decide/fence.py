@@ -44,7 +44,8 @@ def taint(node: Node, hold: Hold | None, case: Case, context: Context) -> SetFen
     """Return the change to the fence of a node that has, or is about to have, this hold."""
     place = context.fleet.ledger.fences.get(node.name, 0)
     if place > node.fence_ticket and _needs_a_place(case, context):
-        wanted = SetFence(node, not _is_cordoned(node, hold), node.fence_ticket)
+        upgrading = bool(node.upgrade) and node.cordoned_by_others  # The GPU Operator needs its DaemonSets back too.
+        wanted = SetFence(node, not (_is_cordoned(node, hold) or upgrading), node.fence_ticket)
     else:
         wanted = SetFence(node, False, max(place, node.fence_ticket))
     return wanted if (wanted.fenced, wanted.ticket) != (node.fenced, node.fence_ticket) else None
@@ -136,7 +137,7 @@ def _word(status: Status, case: Case, context: Context) -> str:
         return ""
     if node.fenced:
         return FENCED
-    if node.hold and _is_cordoned(node, node.hold):
+    if node.unschedulable:
         return CORDONED
     if context.census.nodes <= 1:
         return ONLY_NODE
