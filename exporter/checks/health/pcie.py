@@ -40,8 +40,10 @@ def _degraded(facts: Facts, link: Link, links: tuple[Link, ...]) -> Finding | No
         """Return what most siblings have, if that is more."""
         better = [measure(each) for each in siblings if measure(each) > measure(status)]
         awake = may_be_idle and any(each.speed > _IDLE_SPEED for each in siblings)
-        enough = len(better) >= (3 if is_desktop else 2) and 2 * len(better) > len(siblings) and not awake
-        return min(better) if enough else 0
+        most = len(better) >= (3 if is_desktop else 2) and 2 * len(better) > len(siblings) and not awake
+        # Of a server's two slots, one may be wired at half the width, but not at a quarter.
+        far_behind = not is_desktop and len(siblings) == 2 and any(each >= 4 * measure(status) for each in better)
+        return min(better) if most or far_behind else 0
 
     best, narrow = link.best or status, f"has trained narrow, at x{status.width}"
     if link.gpus == (link.address,) and status.width < facts.expected.pcie_width and not may_be_idle:

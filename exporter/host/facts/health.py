@@ -163,13 +163,13 @@ class Nvme:
 
 @dataclass(frozen=True)
 class Mount:
-    """This is a local file system that was mounted for writing."""
+    """This is a local file system."""
 
     device: str  # the kernel's name, such as nvme0n1p1 or dm-0; "" if this root does not tell
     source: str
     place: str
     kind: str
-    stopped: bool = False  # the kernel shows that it takes no more writes
+    stopped: bool = False  # it was mounted for writing, and the kernel shows that it takes no more writes
 
 
 @dataclass(frozen=True)

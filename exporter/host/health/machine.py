@@ -68,9 +68,9 @@ def mounts(root: Root) -> tuple[Mount, ...] | None:
             first.setdefault(match["source"], match)
     found = []
     for source, match in first.items():
-        if match["options"].startswith("rw") and "/loop" not in source and not _NOT_THE_NODES.match(match["place"]):
+        if "/loop" not in source and not _NOT_THE_NODES.match(match["place"]):
             device = root.link_name(f"/sys/dev/block/{match['number']}") or root.resolve(source).removeprefix("/dev/")
-            stopped = not _STOPPED.isdisjoint(match["superblock"].split(","))
+            stopped = match["options"].startswith("rw") and not _STOPPED.isdisjoint(match["superblock"].split(","))
             device = "" if "/" in device or device == "root" else device
             found.append(Mount(device, source, match["place"], match["kind"], stopped))
     return tuple(found)

@@ -216,8 +216,9 @@ def _gaps(topology: Topology) -> tuple[tuple[str, ...], ...]:
     for nic in topology.nics.values():
         if nic.vendor == MELLANOX and nic.address.endswith(".0") and nic.path[0] in gpus:
             cards[nic.model][nic.path[0]] += 1
+    replacements = {port for counts in cards.values() if counts.total() == 1 for port in counts}  # of another model
     for counts in cards.values():
         short = gpus - counts
-        if short.total() == 1 and counts.total() == gpus.total() - 1:
+        if short.total() == 1 and counts.total() == gpus.total() - 1 and replacements.isdisjoint(short):
             return (topology.gpus_behind(next(iter(short))),)
     return ()

@@ -64,6 +64,9 @@ def test_a_narrow_slot_is_a_fault_only_by_a_flag_or_an_earlier_reading(server):
     assert server.noise() == {}  # one against one
     assert server.noise(pcie_width=16) == DEGRADED
     assert wide not in server.last["pcie_link_degraded"].gpus
+    server.train(other, 4, 4)
+    server.restart()
+    assert server.noise() == DEGRADED
 
 
 def test_a_desktop_gpu_may_shed_lanes_while_idle(server):

@@ -171,6 +171,9 @@ def test_one_gpu_of_eight_without_a_nic(server):
     server.rails(8, without=[2])
     assert server.noise() == {"rdma_nic_missing": "fail"}
     assert f"except GPU {GPU}" in said(server, "rdma_nic_missing")
+    server.function(NIC, (0x15B3, 0xA2DC, 0x020700), "0000:22:01.0", driver="mlx5_core")  # of another model
+    assert server.noise() == {}
+    server.unplug("mlx5_2", NIC)
     server.unplug("mlx5_3", "0000:34:00.0")
     server.restart()
     assert server.noise() == {}
