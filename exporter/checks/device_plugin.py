@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from exporter.checks import gpus
+from exporter.checks import gpu_health, gpus
 from exporter.checks.operator import STAGES, advice, explained
 from exporter.checks.verdict import Verdict, counted, failed, passed, skipped, warned
 from exporter.host import pod_causes
@@ -57,7 +57,7 @@ def _registered(facts: Facts, devices: int | None, error: LoggedError | None) ->
 
 def _a_gpu_may_be_faulty(facts: Facts) -> bool:
     """Return whether the plugin may be right to withhold a GPU. Another check then raises the alert."""
-    judges = (gpus.missing, gpus.needs_reset, gpus.needs_reboot, gpus.needs_replacement)
+    judges = (gpus.missing, gpus.needs_reset, gpus.needs_reboot, gpus.needs_replacement, gpu_health.needs_inspection)
     try:
         return any(judge(facts).status != "pass" for judge in judges)
     except UnreadableError:

@@ -183,7 +183,9 @@ class State:
         before = set(old.ledger.slots if old else ())
         after = set(new.ledger.slots if new else ())
         fences = (old.ledger.fences if old else {}).items() ^ (new.ledger.fences if new else {}).items()
-        for name in sorted({*(slot.node for slot in before ^ after), *(name for name, _ in fences)}):
+        entries = set(old.ledger.hand_overs if old else ()) ^ set(new.ledger.hand_overs if new else ())
+        changed = {slot.node for slot in before ^ after} | {entry.node for entry in entries}
+        for name in sorted({*changed, *(name for name, _ in fences)}):
             self._touched(name)
 
     def _kured_changed(self, _old: KuredLock | None, _new: KuredLock | None) -> None:

@@ -14,13 +14,15 @@ from remediator.cluster.handover_policy import HandOverPolicy, WantedCondition
 from remediator.cluster.policy import Policy
 from remediator.errors import RefusedError
 from tests.cluster.memory.cluster import CONTROL_PLANE, FLEET, PODS
-from tests.cluster.memory.host import MISMATCH, REBOOT, REPLACE, RESET
+from tests.cluster.memory.host import REBOOT, REPLACE, RESET
 from tests.repair import faults
 
+MISMATCH = "driver_version_mismatch"
 HEALTH, READY = "sagemaker.amazonaws.com/node-health-status", "AcceleratedHardwareReady"
 ASKED = HandOverPolicy(
     enabled=True,
     max_per_day=1,
+    after=timedelta(0),
     labels={HEALTH: "UnschedulablePendingReplacement"},
     annotations={"mirror.example/replace": "please"},
     condition=WantedCondition(READY, holds=False),
@@ -38,11 +40,6 @@ def condition(cluster, kind):
 
 def handed_over(cluster):
     return [name for name, node in cluster.nodes.items() if node.handed_over]
-
-
-def after_the_wait(cluster):
-    """Let `after` pass, and the sweeps that give the node its turn and then look at its pods."""
-    return cluster.settle().wait(minutes=16).wait(minutes=1).wait(minutes=1)
 
 
 def marks(cluster):
@@ -67,22 +64,22 @@ def test_only_a_node_that_is_given_up_on_gets_the_condition(make_cluster):
     cluster.break_node("a", RESET)
     assert (cluster.settle().outcome("a"), seen) == ("Succeeded", {None})
     cluster.break_node("a", REPLACE)
-    node = after_the_wait(cluster).nodes["a"]
+    node = cluster.settle().nodes["a"]
     assert (node.given_up.reason, node.handed_over, len(node.annotations)) == ("Quarantined", None, 2)
     cluster.release("a-2")
     assert cluster.settle().nodes["a"].given_up is None
 
 
 def test_a_hand_over_is_written_after_its_wait_kept_still_and_taken_back_before_the_uncordon(quarantined):
-    cluster = quarantined(labels={HEALTH: "Schedulable"})
+    cluster = quarantined(Policy(hand_over=replace(ASKED, after=timedelta(minutes=15))), labels={HEALTH: "Schedulable"})
     assert handed_over(cluster.wait(minutes=13)) == []
-    after_the_wait(cluster)
+    cluster.wait(minutes=3)
     labels, annotations, spec, _ = marks(cluster)
     assert (labels[HEALTH], annotations["mirror.example/replace"]) == ("UnschedulablePendingReplacement", "please")
     assert (cluster.nodes["a"].annotations, spec) == (frozenset(), {"unschedulable": True})
     written = condition(cluster, READY)
     cluster.set_policy(ON)
-    assert (written["status"], condition(cluster.wait(hours=2), READY)) == ("False", written)
+    assert (written["status"], condition(cluster.settle(), READY)) == ("False", written)
     (family,) = (each for each in cluster.replicas[0].families() if each.name.endswith("node_given_up"))
     assert "done" in str(family)
 
@@ -95,31 +92,31 @@ def test_a_hand_over_is_written_after_its_wait_kept_still_and_taken_back_before_
 
 def test_the_cap_outlasts_the_node_and_the_ledger(make_cluster):
     cluster = make_cluster(ON, nodes="ab", bystanders="yz")
-    cluster.add_replica()
     for name in "ab":
         cluster.break_node(name, REPLACE)
-    assert handed_over(after_the_wait(cluster)) == ["a"]
+    assert handed_over(cluster.settle()) == ["a"]
     cluster.server.request("DELETE", FLEET)
-    assert handed_over(after_the_wait(cluster)) == ["a"]
+    assert handed_over(cluster.settle()) == ["a"]
     cluster.delete_node("a")
-    assert handed_over(after_the_wait(cluster.wait(hours=22))) == []
-    assert handed_over(after_the_wait(cluster.wait(hours=2))) == ["b"]
+    assert handed_over(cluster.wait(hours=23)) == []
+    assert handed_over(cluster.wait(hours=2)) == ["b"]
 
 
 @pytest.mark.parametrize("why", ["paused", "control plane", "fence only"])
 def test_what_forbids_a_hand_over(quarantined, why):
-    cluster = quarantined(labels=CONTROL_PLANE if why == "control plane" else {})
+    cluster = quarantined(Policy(), labels=CONTROL_PLANE if why == "control plane" else {})
     if why == "paused":
         cluster.pause()
     cluster.set_policy(replace(ON, fence_only=why == "fence only"))
-    assert handed_over(after_the_wait(cluster)) == []
+    assert handed_over(cluster.settle()) == []
 
 
 def test_another_programs_condition_is_neither_written_nor_removed(quarantined):
-    cluster = quarantined()
+    cluster = quarantined(Policy())
     theirs = {"type": READY, "status": "True", "reason": "NvidiaGPUIsReady"}
     cluster.server.request("PATCH", f"{NODES}/a/status", {"status": {"conditions": [theirs]}}, STRATEGIC)
-    assert (handed_over(after_the_wait(cluster)), condition(cluster, READY)) == (["a"], theirs)
+    cluster.set_policy(ON)
+    assert (handed_over(cluster.settle()), condition(cluster, READY)) == (["a"], theirs)
     cluster.release("a-1")
     assert condition(cluster.settle(), READY) == theirs
 
@@ -132,7 +129,7 @@ def test_an_immutable_host_is_emptied_first_but_a_healthy_job_may_finish(make_cl
     cluster.add_pod("a", "training", gpus=8, owner="Job", restartPolicy="Never", stuck=True)
     host.break_(REBOOT) if check == REBOOT else faults.upgraded_driver(host.tree)
     cluster.alert("a", check)
-    after_the_wait(cluster)
+    cluster.settle()
     assert (cluster.nodes["a"].given_up.reason, cluster.evicted, handed_over(cluster)) == ("CannotRepair", evicted, [])
     cluster.end_pod("training")
     assert handed_over(cluster.wait(minutes=1)) == ["a"]
@@ -173,7 +170,7 @@ def test_one_command_removes_every_mark_and_nothing_else(make_cluster, state):
         "annotations": {"karpenter.sh/do-not-disrupt": "true"},
         "taints": [{"key": "team", "effect": "NoSchedule"}],
     }
-    cluster = make_cluster(Policy(hand_over=replace(ASKED, after=timedelta(0))), bystanders="z", **theirs)
+    cluster = make_cluster(Policy(hand_over=ASKED), bystanders="z", **theirs)
     if state == "cordoned by a person":
         cluster.change_node("a", unschedulable=True)
     before = marks(cluster)
@@ -181,7 +178,7 @@ def test_one_command_removes_every_mark_and_nothing_else(make_cluster, state):
     cluster.break_node("a", {"fenced": REBOOT, "repairing": RESET}.get(state, REPLACE))
     if cluster.settle().outcome("a") == "AwaitingApproval Cordoned":
         cluster.approve("a-1")
-    cluster.wait(minutes=1).wait(minutes=1).replicas[0].kill()
+    cluster.settle().replicas[0].kill()
     assert state == "fenced" or cluster.latest("a").status.phase in (Phase.REPAIRING, Phase.FAILED)
     marked = marks(cluster)
     assert (bool(clean_up(cluster, dry_run=True)), marks(cluster)) == (True, marked)

@@ -39,7 +39,7 @@ def operated(make_cluster):
         host.tree.operator()
         host.tree.device_plugin()
         pass_time = host.machine.sleep
-        host.machine.sleep = lambda seconds: (pass_time(seconds), loop.pause(5))
+        host.machine.sleep = lambda seconds: (pass_time(150), loop.pause(5))
         cluster.add_device_plugin("a")
         for name in (VALIDATOR, TOOLKIT, DRIVER):
             cluster.add_pod("a", name, owner="DaemonSet")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.host import gpu_states
+from exporter.host import gather, gpu_states
 from remediator.plan.case import RepairOptions
 from tests.host.faults.owners import toolkit_cannot_reach_containerd
 from tests.host.node import BOOT_ID, DRIVER_ROOT, GPUS, case
@@ -218,6 +218,8 @@ def test_a_pod_is_not_restarted_for_a_cause_that_would_recur(node, engine, fault
         lambda node, machine: faults.xid(node, 119),
         lambda node, machine: machine.set(gpus={GPUS[0]: {"remap_failed": True}}),
         lambda node, machine: node.write("/var/lib/nvidia-gpu-remediator/gpus.json", "{"),
+        lambda node, machine: faults.xid(node, 54),  # a loose power cable
+        lambda node, machine: setattr(machine, "look", gather.look),  # no nvidia-smi
     ],
 )
 def test_the_plugin_is_restarted_only_if_every_gpu_check_passes(node, engine, doubt):

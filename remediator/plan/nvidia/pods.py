@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from exporter.checks import catalogue as checks
 from exporter.checks import device_plugin, operator, owned_driver
-from exporter.checks.rows import kinds
+from exporter.checks.rows import gpu_health, kinds
 from exporter.checks.verdict import RepairKind
 from exporter.host import pod_causes
 from exporter.host.facts import Operator, known, maybe
@@ -24,6 +24,7 @@ _SECONDS = 600  # for any pod but the driver's, which may have to build a module
 # A new driver container can cure these. It cannot cure an image whose Fabric Manager is missing or of another version.
 _OF_THE_DRIVER_POD = frozenset({*checks.DRIVER_FAULTS, checks.FABRIC_MANAGER_DOWN, checks.FABRIC_NOT_READY})
 _GPU_CHECKS = (*checks.GPU_FAULTS, checks.GPU_NEEDS_REPLACEMENT)
+_FOR_A_PERSON = tuple(check.name for check in gpu_health.ROWS)
 _BELOW_THE_PLUGIN = (*checks.DRIVER_FAULTS, *checks.FABRIC_FAULTS, checks.CONTAINERD_RUNTIME_MISSING)
 
 
@@ -146,18 +147,23 @@ def _a_restart_may_help(case: Case, error: LoggedError | None) -> bool:
 
 
 def _objection(case: Case, pod: _Pod) -> str:
-    """Return why the pod must not be restarted now, or "". A new device plugin offers every GPU, a faulty one too."""
-    for name in _GPU_CHECKS:
+    """Return why the pod must not be restarted now, or ""."""
+    needed = (*_GPU_CHECKS, *_BELOW_THE_PLUGIN) if pod in (_PLUGIN, _VALIDATOR) else _GPU_CHECKS
+    if name := next(filter(case.fails, needed), ""):
+        return f"{name} fails ({case.report[name].summary})"
+    doubt = _doubt_about_a_gpu(case) if pod is _PLUGIN else ""
+    return doubt and f"it would offer every GPU, and {doubt}"
+
+
+def _doubt_about_a_gpu(case: Case) -> str:
+    """A check of the GPU's health may be skipped, where this GPU has no such part. The others must pass."""
+    for name in (*_GPU_CHECKS, *_FOR_A_PERSON):
         verdict = case.report[name]
-        if verdict.status == "fail":
-            return f"{name} fails ({verdict.summary})"
-        if pod is _PLUGIN and (verdict.status != "pass" or verdict.warning):
-            return f"it would offer every GPU, and {name} has not passed ({verdict.summary})"
-    if pod is _PLUGIN and case.unattended and case.facts.gpu_states is None:
-        return "it would offer every GPU, and nvidia-smi could not be asked whether they work"
-    if pod in (_PLUGIN, _VALIDATOR):
-        for name in filter(case.fails, _BELOW_THE_PLUGIN):
-            return f"{name} fails ({case.report[name].summary})"
+        unproved = name in _GPU_CHECKS and (verdict.status == "skip" or verdict.warning)
+        if unproved or verdict.status in ("fail", "unknown"):
+            return f"{name} has not passed ({verdict.summary})"
+    if case.unattended and case.facts.gpu_states is None:
+        return "nvidia-smi could not be asked whether they work"
     return ""
 
 
