@@ -185,6 +185,21 @@ def test_a_defect_of_ours_does_not_exit_as_a_fault_does(gpus, type_in, monkeypat
     assert type_in(gpus(1))[0] == 3
 
 
+def test_one_gpu_starts_cuda_before_the_others_and_all_are_loaded_together():
+    assert run._turns("start", ["a", "b", "c"]) == [["a"], ["b", "c"]]
+    assert run._turns("tensor", ["a", "b", "c"]) == [["a", "b", "c"]]
+
+
+def test_a_child_sees_only_its_gpu_and_no_mps_server(monkeypatch):
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+    child = children.Child(["GPU-1"], "", 120)
+    child.order("start", [], 0)  # with no GPU named, it answers without loading libcuda
+    children.answers({"": child}, lambda: None)
+    environment = psutil.Process(child._process.pid).environ()
+    children.close([child])
+    assert (environment["CUDA_VISIBLE_DEVICES"], environment["CUDA_MPS_PIPE_DIRECTORY"]) == ("GPU-1", "/nonexistent")
+
+
 def test_an_interrupt_leaves_no_child(gpus):
     def watch(doing, seconds):
         if "starting" in doing:
