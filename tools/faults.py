@@ -121,7 +121,8 @@ KINDS = (
     Kind(
         "A GPU fails only under a test",
         "",
-        "Wrong results, and faults that leave no trace until a load finds them",
+        "Wrong results, and faults that leave no trace until a load finds them. "
+        "The [GPU test](gpu-test.md) looks for them, but only when asked, and it has never run on a GPU",
         missed={"Stress Test Failure": 97, "Silent Data Corruption": 1},
     ),
 )
