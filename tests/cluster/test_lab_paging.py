@@ -8,7 +8,6 @@ import contextlib
 import json
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -67,11 +66,8 @@ def hurried(spec, age):
 class Node:
     def __init__(self, directory, name, fault):
         self.name, self._fault, self.ports = name, fault, (free_port(), free_port())
-        self.tree, self._demo, self._pods = (
-            healthy(directory / name),
-            directory / f"{name}.yaml",
-            contextlib.ExitStack(),
-        )
+        self.tree, self._demo = healthy(directory / name), directory / f"{name}.yaml"
+        self._pods = contextlib.ExitStack()
         if fault.xid:
             faults.xid(self.tree, fault.xid)
         else:
@@ -98,7 +94,7 @@ def test_each_fault_is_one_notification_and_is_repaired(bed, tmp_path):
     objects = release({"remediator.enabled": True, "host.rules.inhibit.enabled": True})
     nodes = [Node(tmp_path, name, fault) for name, fault in FAULTS.items()]
     with contextlib.ExitStack() as stack:
-        pool, pager = stack.enter_context(ThreadPoolExecutor(3)), stack.enter_context(people())
+        pager = stack.enter_context(people())
         # Each alert is a group of its own, so that grouping hides none.
         route = {"receiver": "pager", "group_by": ["..."], "group_wait": f"{MINUTE}s", "group_interval": "1s"}
         config = merged({"route": route, "receivers": pager.receivers("pager")}, objects)
@@ -116,7 +112,8 @@ def test_each_fault_is_one_notification_and_is_repaired(bed, tmp_path):
         bed.kubectl("annotate", "configmap", names.FLEET, f"{names.PAUSED}=until every alert has fired")
 
         began = time.monotonic()
-        list(pool.map(lambda node: node.start_pods(broken=True), nodes))
+        for node in nodes:
+            node.start_pods(broken=True)
         rules = hurried(one(objects, "PrometheusRule", GPU)["spec"], age=int(time.monotonic() - began) + 10)
         targets = [(controller.port, {}), *((port, {"node": node.name}) for node in nodes for port in node.ports)]
         query = stack.enter_context(prometheus(tmp_path, rules, targets, server))
@@ -133,13 +130,10 @@ def test_each_fault_is_one_notification_and_is_repaired(bed, tmp_path):
         wait_for("every alert", all_have_fired, timeout=120)
         bed.kubectl("annotate", "configmap", names.FLEET, f"{names.PAUSED}-")
 
-        def repair(node):
+        for node in nodes:
             status = bed.wait(f"{node.name}-1", "Succeeded", timeout=120)
+            assert FAULTS[node.name].repair in status["attempts"][-1]["repairs"]
             node.start_pods(broken=False)
-            return status["attempts"][-1]["repairs"]
-
-        for node, repairs in zip(nodes, pool.map(repair, nodes), strict=True):
-            assert FAULTS[node.name].repair in repairs
         wait_for("every alert to end", lambda: not query("ALERTS"), timeout=150)
 
     sent = [alert for notification in pager.notifications for alert in notification["alerts"]]
