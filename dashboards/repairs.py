@@ -31,13 +31,15 @@ def build() -> Dashboard:
     headline = [
         stat("Remediator", "Whether repairs may begin. No data means that it is off, or down.", state, words=_STATES),
         stat("To approve", "Repairs that wait for a person.", _count(', phase="AwaitingApproval"'), alarm=WARNING),
-        stat("Queued", "Repairs that wait for the budget, a window or a resume.", _count(', phase="Queued"')),
+        stat("Queued", "Repairs that wait for jobs, the budget, a window or a resume.", _count(', phase="Queued"')),
         stat(
             "Under way", "Nodes being drained, repaired or verified.", _count(', phase=~"Draining|Repairing|Verifying"')
         ),
         stat("Failed", "Nodes whose latest repair failed.", _count(', phase="Failed"'), alarm=BAD),
         stat("Held", "Those of them that wait to be released.", _count(', phase="Failed", held="true"'), alarm=BAD),
     ]
+    fences = "max by (node, repair, checks, state) (nvidia_remediator_node_fence)"
+    given_up = "max by (node, repair, reason, hand_over) (nvidia_remediator_node_given_up)"
     rows = f"1000 * {_repairs()}"
     latest = table(
         "Latest repair of each node",
@@ -55,6 +57,51 @@ def build() -> Dashboard:
         sort="Since",
         descending=True,
     )
+    out_of_service = [
+        table(
+            "Nodes with a confirmed fault",
+            "Fenced and Cordoned nodes take no new jobs. OverCap and OnlyNode ones still do.",
+            fences,
+            [
+                Column("Node", "node", link=TO_NODE),
+                Column("New work", "state"),
+                Column("Faults", "checks"),
+                Column("GpuRepair", "repair"),
+            ],
+            sort="Node",
+        ),
+        table(
+            "Nodes given up",
+            "No repair is left to try on them. Their hand-over is off, waiting or done.",
+            given_up,
+            [
+                Column("Node", "node", link=TO_NODE),
+                Column("Hand-over", "hand_over"),
+                Column("Reason", "reason"),
+                Column("GpuRepair", "repair"),
+            ],
+            sort="Node",
+        ),
+    ]
+    fence = [
+        graph(
+            "Fence",
+            "Faulty nodes that take no new jobs. Those over the cap still take them.",
+            "none",
+            {
+                "Fenced": "max(nvidia_remediator_fenced_nodes)",
+                "Over the cap": "max(nvidia_remediator_unfenced_nodes)",
+                "Waiting for their jobs": "max(nvidia_remediator_repairs_waiting_for_jobs)",
+            },
+            {"Cap": "max(nvidia_remediator_fence_cap_nodes)"},
+        ),
+        graph(
+            "Hand-overs",
+            "Nodes that were given up, by how far their hand-over is. One that is done goes when it is replaced.",
+            "none",
+            {"{{hand_over}}": "count by (hand_over) (group by (node, hand_over) (nvidia_remediator_node_given_up))"},
+        ),
+    ]
     fleet = [
         graph(
             "Budget",
@@ -92,5 +139,8 @@ def build() -> Dashboard:
         "NVIDIA GPU / Repairs",
         "What the remediator is doing, and what waits for a person.",
         [layout.node_variable().multi(True).include_all(True).all_value(".*")],
-        {"": [(4, headline), (10, [latest])], "The whole fleet": [(8, fleet), (8, flow)]},
+        {
+            "": [(4, headline), (10, [latest])],
+            "The whole fleet": [(8, fleet), (8, fence), (8, out_of_service), (8, flow)],
+        },
     )

@@ -261,6 +261,10 @@ remediator:
       enabled: true
     quarantined:
       enabled: true
+    fenceFull:
+      enabled: true
+    handOverStuck:
+      enabled: true
     fleetStopped:
       enabled: true
     down:

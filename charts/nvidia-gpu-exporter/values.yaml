@@ -588,6 +588,12 @@ remediator:
     quarantined:
       # -- Alert when a node is quarantined
       enabled: true
+    fenceFull:
+      # -- Alert when faulty nodes stay open to new jobs, because the fence is at its cap
+      enabled: true
+    handOverStuck:
+      # -- Alert when a node has waited six hours to be handed over, or to be replaced after that
+      enabled: true
     fleetStopped:
       # -- Alert when failures have paused the fleet
       enabled: true

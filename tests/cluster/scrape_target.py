@@ -9,16 +9,17 @@ from types import SimpleNamespace
 
 from exporter.metrics.text import render
 from tests.cluster.memory.cluster import MemoryCluster
-from tests.cluster.memory.host import CDI, REBOOT
+from tests.cluster.memory.host import CDI, REBOOT, REPLACE
 
 
 def _page():
     with (
         tempfile.TemporaryDirectory() as directory,
-        MemoryCluster(Path(directory), nodes=("well", "broken")) as cluster,
+        MemoryCluster(Path(directory), nodes=("well", "broken", "dead")) as cluster,
     ):
         cluster.alert("well", CDI)
         cluster.break_node("broken", REBOOT)
+        cluster.break_node("dead", REPLACE)
         return render(cluster.settle().replicas[0].families())
 
 

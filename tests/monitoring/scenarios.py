@@ -306,6 +306,27 @@ def _repairs():
         servers = [series("nvidia_remediator_alertmanagers", controller, read, state="read")]
         yield Scenario("NvidiaRemediatorCannotReadAlerts", servers, minute, fires)
 
+    yield Scenario("NvidiaRemediatorRefused", [fault, *phase("Refused", "FenceOnly")], 5)
+    after_jobs = [*phase("Queued", "Jobs", values="0x99 stale"), *phase("Queued", "Budget", values="_x100 0x300")]
+    yield Scenario("NvidiaRemediatorStuck", after_jobs, 300)
+    yield Scenario("NvidiaRemediatorStuck", after_jobs, 341, [repair | {"phase": "Queued"} | warning])
+    for count, minute, fires in ((3, 5, [{"namespace": "gpu"} | critical]), (3, 4, []), (0, 30, [])):
+        unfenced = [series("nvidia_remediator_unfenced_nodes", controller, count)]
+        yield Scenario("NvidiaRemediatorFenceFull", unfenced, minute, fires)
+
+    def given_up(hand_over):
+        return series("nvidia_remediator_node_given_up", repair, "1x400", hand_over=hand_over)
+
+    for state in ("waiting", "done"):
+        late = [{"namespace": "gpu", "node": "a", "hand_over": state} | warning]
+        yield Scenario("NvidiaRemediatorHandOverStuck", [given_up(state)], 360, late)
+        yield Scenario("NvidiaRemediatorHandOverStuck", [given_up(state)], 359)
+    yield Scenario("NvidiaRemediatorHandOverStuck", [given_up("off")], 390)
+    yield Scenario("NvidiaRemediatorQuarantined", [*quarantined, given_up("waiting")], 5, [repair | critical])
+    yield Scenario("NvidiaRemediatorQuarantined", [*quarantined, given_up("done")], 5)
+    yield Scenario("NvidiaRemediatorRepairFailed", [*phase("Failed", **lost), given_up("done")], 5)
+    yield Scenario("NvidiaRemediatorRefused", [fault, *refused, given_up("done")], 5)
+
     stopped = [series("nvidia_remediator_fleet_stopped", controller, "0 0 1")]
     yield Scenario("NvidiaRemediatorFleetStopped", stopped, 2, [{"namespace": "gpu"} | critical])
     yield Scenario("NvidiaRemediatorFleetStopped", stopped, 1)

@@ -18,6 +18,7 @@ rules:
       `kubectl -n {{ $labels.namespace }} describe gpurepair {{ $labels.repair }}` shows the plan, and the command that
       approves it.
 
+  # The wait for jobs has a deadline of its own, so the time counts from its end.
   - alert: NvidiaRemediatorStuck
     values: remediator.rules.stuck
     defaults: {severity: warning, thresholdSeconds: 14400}
@@ -25,6 +26,7 @@ rules:
       time() - max by (namespace, node, repair, phase) (
         nvidia_remediator_repair_phase_start_timestamp_seconds{phase=~"Pending|Queued|Draining|Repairing|Verifying"}
       ) > ${thresholdSeconds}
+      unless on (repair) present_over_time(nvidia_remediator_repair_phase_start_timestamp_seconds{reason="Jobs"}[${thresholdSeconds}s])
     summary: The repair of {{ $labels.node }} has been {{ $labels.phase }} for {{ $value | humanizeDuration }}
     description: "`kubectl -n {{ $labels.namespace }} get gpurepair {{ $labels.repair }} -o wide` says what it waits for."
 
@@ -34,8 +36,9 @@ rules:
     defaults: {severity: warning}
     expr: |
       max by (namespace, node, reason) (
-        nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Refused", reason!="DryRun"}
+        nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Refused", reason!~"DryRun|FenceOnly"}
       ) and on (node) ALERTS{${ofANode}, alertstate="firing"}
+      unless on (node) nvidia_remediator_node_given_up{hand_over="done"}
     summary: The remediator will not repair {{ $labels.node }} ({{ $labels.reason }})
     description: >-
       The fault stays until a person mends it.
@@ -52,8 +55,10 @@ rules:
         ALERTS{alertname="NvidiaRemediatorRepairFailed", held="false"}
           and on (node) nvidia_remediator_repair_phase_start_timestamp_seconds{phase!~"Succeeded|NotNeeded|Cancelled|Refused"}
           unless on (node) nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Failed", held="true"}
+          unless on (node) nvidia_remediator_node_given_up{hand_over="done"}
       ) or on (node) max by (namespace, node, repair, reason, held) (
         nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Failed", reason!="Quarantined"}
+          unless on (node) nvidia_remediator_node_given_up{hand_over="done"}
       )
     summary: The repair of {{ $labels.node }} has failed ({{ $labels.reason }})
     description: >-
@@ -66,11 +71,33 @@ rules:
     expr: |
       max by (namespace, node, repair) (
         nvidia_remediator_repair_phase_start_timestamp_seconds{reason="Quarantined", held="true"}
+          unless on (node) nvidia_remediator_node_given_up{hand_over="done"}
       )
     summary: "{{ $labels.node }} is quarantined"
     description: >-
       `kubectl -n {{ $labels.namespace }} describe gpurepair {{ $labels.repair }}` has the evidence for the vendor.
       Release the node once it is repaired.
+
+  - alert: NvidiaRemediatorFenceFull
+    values: remediator.rules.fenceFull
+    defaults: {for: 5m, severity: critical}
+    expr: max by (namespace) (nvidia_remediator_unfenced_nodes) > 0
+    summary: The fence is at its cap, so {{ $value }} faulty nodes still take new GPU jobs
+    description: >-
+      So many faults at once usually have one cause. `kubectl -n {{ $labels.namespace }} get gpurepairs -o wide` shows
+      them. Let the repairs go on, cordon the nodes yourself, or raise remediator.policy.fence.maxNodes.
+
+  - alert: NvidiaRemediatorHandOverStuck
+    values: remediator.rules.handOverStuck
+    defaults: {for: 6h, severity: warning}
+    expr: max by (namespace, node, hand_over) (nvidia_remediator_node_given_up{hand_over=~"waiting|done"})
+    summary: >-
+      {{ $labels.node }}
+      {{ if eq $labels.hand_over "done" }}was handed over, but has not been replaced{{ else }}still waits to be handed over{{ end }}
+    description: >-
+      {{ if eq $labels.hand_over "done" }}The tool that should replace it has not acted on the mark.{{ else }}The daily
+      cap, a disruption budget or a job holds it back.{{ end }} `kubectl describe node {{ $labels.node }}` shows its
+      condition and its marks.
 
   - alert: NvidiaRemediatorFleetStopped
     values: remediator.rules.fleetStopped
