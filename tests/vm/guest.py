@@ -28,7 +28,8 @@ TIMEOUT = 600  # for any one step; emulated code runs tens of times slower than 
 _AGENT_PORT, _MONITOR_PORT = 7001, 7002  # on the lab host's own loopback
 _CONSOLE = "/run/console.log"
 _MACHINE = f"""
-    qemu-system-x86_64 -accel tcg -machine graphics=off -m 768 -nodefaults -nic none -display none -serial file:{_CONSOLE}
+    qemu-system-x86_64 -accel tcg -machine graphics=off -m 768 -nodefaults -nic none
+    -display none -serial file:{_CONSOLE}
     -device edu,addr=10 -device ide-hd,drive=boot,bootindex=0 -device virtio-blk-pci,drive=root,bootindex=1
     -device virtio-serial-pci -device virtserialport,chardev=agent,name=org.qemu.guest_agent.0
     -chardev socket,id=agent,host=127.0.0.1,port={_AGENT_PORT},server=on,wait=off,nodelay=on
