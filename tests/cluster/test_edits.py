@@ -23,8 +23,7 @@ def in_mid_reset(broken):
     def make():
         cluster = broken(RESET, on="ab", others="", labels=PLUGIN, annotations={AUTOSCALER_ANNOTATIONS[0]: "true"})
         cluster.hosts["a"].stalls = True
-        assert cluster.run_for(3).outcome("b") == "Queued Budget"
-        return cluster
+        return cluster.run_until(lambda: cluster.ran("a") and cluster.outcome("b") == "Queued Budget").run_for(1)
 
     return make
 
@@ -33,17 +32,17 @@ def in_mid_reset(broken):
 def test_an_edit_in_the_middle_of_a_reset(in_mid_reset, edit):
     cluster = in_mid_reset()
     (EDITS | OLD_COPY)[edit](cluster, cluster.latest("a"))
-    cluster.run_for(5)
+    cluster.run_for(3)
     assert (cluster.cordoned(), names.PAUSE_LABEL in cluster.labels("a"), cluster.ran("b")) == (["a"], True, [])
 
     cluster.hosts["a"].stalls = False
     if edit == "deleted by force":
-        cluster.wait(hours=1)
-    cluster.run_until(lambda: cluster.outcome("b") == "Succeeded").run_for(1)
+        cluster.loop.jump(3600)
+    cluster.run_to("b", Phase.DRAINING)
     node = cluster.nodes["a"]
     theirs = set() if edit == "node made again" else {AUTOSCALER_ANNOTATIONS[0]}
     assert (node.hold, node.unschedulable, node.annotations, cluster.labels("a")) == (None, False, theirs, PLUGIN)
-    assert (cluster.ran("a"), cluster.fleet.ledger.slots) == (["gpu_reset"], ())
+    assert (cluster.ran("a"), list(cluster.fleet.slots_by_node)) == (["gpu_reset"], ["b"])
 
 
 def test_a_phase_that_is_set_by_hand_admits_nothing(broken):

@@ -117,7 +117,11 @@ def test_urgent_nodes_go_first_and_then_empty_ones(deferrable):
     cluster.add_pod("c", "doomed", **JOB)
     cluster.run_for(2).break_node("c", RESET)
     cluster.run_for(2).resume()
-    assert sorted("abc", key=lambda name: cluster.settle().latest(name).attempt.started) == ["c", "b", "a"]
+    for name in "cba":
+        cluster.run_until(lambda: cluster.fleet.ledger.slots)
+        assert list(cluster.fleet.slots_by_node) == [name]
+        cluster.cancel(f"{name}-1")
+        cluster.run_until(lambda name=name: name not in cluster.fleet.slots_by_node)
 
 
 def test_the_same_plan_has_one_label_on_every_node_unless_the_doubt_is_about_that_node(broken):

@@ -103,7 +103,7 @@ def test_no_gpu_pod_lands_on_a_fenced_node_in_any_waiting_state(bed, join):
     Simulated(tree).set(gpus={})  # A person has reset the GPU.
     wait_for("the pods to land", lambda: all(placed(bed)[probe] for probe in probes))
     bed.wait_until_given_back("a")
-    assert Simulated(tree).commands == []
+    assert [line for line in Simulated(tree).commands if " show " not in line] == []
 
 
 @contextlib.contextmanager

@@ -80,16 +80,16 @@ def test_a_reset_from_the_alert_to_what_an_operator_sees(bed, join):
     assert controller.metric("repairs_finished_total", phase="Succeeded") == 1
 
 
-def operators_driver(tree):
-    tree.unload()
-    tree.operator()
+def lost_gpu_on_an_immutable_host(tree):
+    faults.off_the_bus(tree)
+    tree.os("bottlerocket")
 
 
 def test_nothing_is_touched_without_a_fault_that_is_ours_to_mend(bed, join):
     trees = {
         "healthy": join("healthy"),
         "application": join("application", lambda tree: faults.xid(tree, 13)),
-        "operator": join("operator", operators_driver),
+        "immutable": join("immutable", lost_gpu_on_an_immutable_host),
     }
     before = {name: (files(tree), version(bed, name)) for name, tree in trees.items()}
     for name, tree in trees.items():
@@ -101,15 +101,16 @@ def test_nothing_is_touched_without_a_fault_that_is_ours_to_mend(bed, join):
     stale = alert("healthy", starts="2020-01-01T00:00:00Z", alertname="NvidiaGpuLost")
     others = [
         alert("application", **XID),
-        alert("operator", "driver_not_loaded"),
-        alert("operator", "driver_files_missing"),
+        alert("immutable", **XID),
     ]
     assert controller.post(*forged, stale, *others).ok
 
     bed.wait("healthy-1", "NotNeeded")
     bed.wait("application-1", "NotNeeded")
-    assert "GPU Operator" in bed.wait("operator-1", "Refused")["message"]
-    assert {name: (files(tree), version(bed, name)) for name, tree in trees.items()} == before
+    assert "Bottlerocket" in bed.wait("immutable-1", "Refused")["message"]
+    wait_for("the fence", lambda: bed.repair("immutable-1")["status"].get("fence") == "Fenced")
+    assert [files(tree) == before[name][0] for name, tree in trees.items()] == [True, True, True]
+    assert [version(bed, name) == before[name][1] for name in trees] == [True, True, False]
     assert [line for tree in trees.values() for line in Simulated(tree).commands if " show " not in line] == []
 
 
@@ -317,6 +318,7 @@ def test_a_cancelled_repair_keeps_its_cordon_until_the_node_has_stopped(bed, joi
     assert bed.get(f"{NODES}/a")["spec"]["unschedulable"]
     tree.remove(STALL)
     bed.wait_until_given_back("a")
-    status, counted_as = bed.repair("a-1")["status"], "succeeded" if command == "reboot" else "cancelled"
-    assert (status["phase"], status["attempts"][0]["outcome"]) == ("Cancelled", counted_as)
+    status = bed.repair("a-1")["status"]
+    counted_as = ("succeeded", "cancelled") if command == "reboot" else ("cancelled",)  # Its last steps may come first.
+    assert (status["phase"], status["attempts"][0]["outcome"] in counted_as) == ("Cancelled", True)
     assert Simulated(tree).is_active(simulated.PERSISTENCED) == (command != "reboot"), "what was stopped runs again"

@@ -1,9 +1,11 @@
 """A GPU machine with the real agent and engine on it. Its files and commands are tests/repair/simulated.py's."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 
 from exporter.host.gather import Settings
 from remediator.cluster.agent import Agent, Waits
@@ -148,7 +150,13 @@ class _Machine(Simulated):
 
     def __init__(self, host):
         super().__init__(host.tree)
-        self._host = host
+        self._host, self._seen, self._facts = host, None, None
+
+    def look(self, settings):
+        """Read the facts again only if the tree has changed. Looking is most of what these tests cost."""
+        if (seen := (settings, _contents(settings.root))) != self._seen:
+            self._seen, self._facts = seen, super().look(settings)
+        return self._facts
 
     def change(self, argv, seconds, say):
         outcome = super().change(argv, seconds, say)
@@ -159,6 +167,22 @@ class _Machine(Simulated):
 
     def reboot(self):
         self._host.begin_reboot()
+
+
+def _contents(directory):
+    """Return all that a look could see under a directory. It reads neither the journal nor the list of commands."""
+    found = {}
+    for entry in os.scandir(directory):
+        if entry.path.endswith((journal.RUNS, "/simulated/commands")):
+            continue
+        if entry.is_symlink():
+            found[entry.name] = Path(entry).readlink()
+        elif entry.is_dir():
+            found[entry.name] = _contents(entry)
+        else:
+            status = entry.stat()
+            found[entry.name] = (status.st_mode, status.st_mtime_ns, entry.is_file() and Path(entry).read_bytes())
+    return found
 
 
 class _Engine(Engine):
