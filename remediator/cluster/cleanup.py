@@ -62,6 +62,8 @@ def removal(item: Json, *, keep_cordon: bool = False) -> Removal:
     if node.hold and node.hold.cordon == "ours" and node.unschedulable and not keep_cordon:
         spec["unschedulable"] = None
         found.words.append(f"the cordon of {node.hold.repair}")
+    elif node.hold and not node.hold.uid and node.unschedulable:
+        found.words.append("an unreadable hold (the cordon stays, since it may not be ours)")
 
     for key, value in metadata.get("labels", {}).items():
         if key == names.PAUSE_LABEL:

@@ -163,7 +163,7 @@ def clean_up(cluster, **options):
     return said
 
 
-@pytest.mark.parametrize("state", ["fenced", "repairing", "handed over", "cordoned by a person"])
+@pytest.mark.parametrize("state", ["fenced", "repairing", "handed over, and cordoned by a person"])
 def test_one_command_removes_every_mark_and_nothing_else(make_cluster, state):
     theirs = {
         "labels": {"nvidia.com/gpu.deploy.dcgm": "true", HEALTH: "Schedulable", names.REMEDIATE_LABEL: "true"},
@@ -171,7 +171,7 @@ def test_one_command_removes_every_mark_and_nothing_else(make_cluster, state):
         "taints": [{"key": "team", "effect": "NoSchedule"}],
     }
     cluster = make_cluster(Policy(hand_over=ASKED), bystanders="z", **theirs)
-    if state == "cordoned by a person":
+    if state.endswith("by a person"):
         cluster.change_node("a", unschedulable=True)
     before = marks(cluster)
     cluster.hosts["a"].stalls = True

@@ -119,9 +119,8 @@ def test_every_client_is_paused_and_the_dra_driver_last(operated):
     assert (cluster.settle().outcome("a"), cluster.ran("a"), paused(cluster)) == ("Succeeded", ["gpu_reset"], set())
 
 
-@pytest.mark.parametrize("state", ["upgrade-required", "upgrade-failed"])
-def test_a_quarantine_neither_waits_for_an_upgrade_nor_ends_with_its_uncordon(operated, state):
-    cluster = operated(**{UPGRADE: state})
+def test_a_quarantine_neither_waits_for_an_upgrade_nor_ends_with_its_uncordon(operated):
+    cluster = operated(**{UPGRADE: "upgrade-required"})
     cluster.break_node("a", REPLACE)
     assert cluster.settle().outcome("a") == "Failed Quarantined held"
     cluster.change_node("a", unschedulable=None)

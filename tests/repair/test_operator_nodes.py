@@ -37,7 +37,7 @@ def meanwhile(engine, seconds, event):
     due = [machine.now() + seconds]
 
     def sleep_and_act(pause):
-        sleep(pause)
+        sleep(max(pause, seconds / 3))  # Each look at the node costs time.
         if due and machine.now() >= due[0]:
             due.clear()
             event()
@@ -240,6 +240,7 @@ def test_a_restart_is_verified_by_a_pass_and_not_by_the_pods_absence(node, engin
 def test_each_pod_is_restarted_once(node, engine):
     node.validated("driver", age=4000)
     node.pod(VALIDATOR, "toolkit-validation", age=2000)
+    meanwhile(engine, 900, lambda: None)
     assert [repair(engine).repairs for _ in range(2)] == [("operator_validator",), ("operator_toolkit",)]
     assert "has not helped" in engine.plan().refused
     engine.ack()
