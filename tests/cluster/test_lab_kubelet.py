@@ -5,8 +5,6 @@ import contextlib
 import json
 import time
 import uuid
-from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import pytest
 
@@ -15,11 +13,11 @@ from remediator.cluster import names
 from remediator.cluster.gpurepair import OPEN
 from tests.chart.helm import CHART, GPU, HOST
 from tests.chart.test_kubelet import image
-from tests.cluster.alerting import TOOLS, alerting
-from tests.cluster.bed import CONTROLLER, NAMESPACE, direct
+from tests.cluster.alerting import NOBODY, TOOLS, alerting, alertmanager, merged, release
+from tests.cluster.bed import CONTROLLER, NAMESPACE
 from tests.host.node import GPUS
 from tests.lab import gpu_operator, images
-from tests.lab.node import NAME, WITH_NVIDIA_HANDLER, WITHOUT_NVIDIA_HANDLER, Node
+from tests.lab.node import NAME, WITH_NVIDIA_HANDLER, WITHOUT_NVIDIA_HANDLER
 from tests.lab.process import wait_for
 from tests.lab.tools import tool
 
@@ -30,11 +28,6 @@ CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _ROWS = "".join(f"GPU-{uuid.UUID(int=number)}, 0000{address}\n" for number, address in enumerate(GPUS, 1))
 _NVIDIA_SMI = f"#!/bin/sh\ncat <<END\nuuid, pci.bus_id\n{_ROWS}END\n"
 STAND_INS = {"/usr/local/sbin/modprobe": "#!/bin/sh\n", "/usr/local/bin/nvidia-smi": _NVIDIA_SMI}
-
-
-@dataclass(frozen=True)
-class AlertedNode(Node):
-    alertmanager: str
 
 
 def ready(node, name):
@@ -59,7 +52,7 @@ def reaches(node, name, phase):
 
 
 @pytest.fixture(scope="module")
-def node(lab_node, tmp_path_factory):
+def node(lab_node):
     """A release without the remediator, which an upgrade then switches on."""
     cluster, host = lab_node.cluster, lab_node.host
     for name in TOOLS:
@@ -72,19 +65,31 @@ def node(lab_node, tmp_path_factory):
     cluster.helm("install", GPU, CHART, *INSIDE, values=values)
     del values["nodeSelector"]
     values["remediator"] = {"enabled": True, "policy": {"rebootOnlyControlPlane": True}}
+    values["host"] = {"hostNetwork": True}  # Prometheus scrapes only the node's loopback address.
     cluster.helm("upgrade", GPU, CHART, *INSIDE, values=values)
     try:
-        exporter, controller = (ready(lab_node, name)["status"]["podIP"] for name in (HOST, CONTROLLER))
-        token = base64.b64decode(cluster.get("secret", CONTROLLER, *INSIDE)["data"]["token"]).decode()
-        directory = tmp_path_factory.mktemp("alerting")
-        with host.network(), alerting(directory, NAME, f"{exporter}:9836", f"{controller}:9837", token) as stack:
-            yield AlertedNode(host, cluster, stack.alertmanager)
+        yield lab_node
     finally:
         cluster.helm("uninstall", GPU, *INSIDE)
         cluster.kubectl("label", "node", NAME, f"{CONTROL_PLANE}-")
         cluster.kubectl("uncordon", NAME)
         host.run("rm", *STAND_INS)
         lab_node.configure_containerd(WITH_NVIDIA_HANDLER)
+
+
+@pytest.fixture(autouse=True)
+def alerts(node, tmp_path):
+    """An Alertmanager that calls the webhook. Each test has its own, since a reboot moves the controller."""
+    ready(node, HOST)
+    webhook = f"{ready(node, CONTROLLER)['status']['podIP']}:9837"
+    token = base64.b64decode(node.cluster.get("secret", CONTROLLER, *INSIDE)["data"]["token"]).decode()
+    objects = release({"remediator.enabled": True, "remediator.alertmanagerConfig.webhookRoute": True})
+    with (
+        node.host.network(),
+        alertmanager(tmp_path, merged(NOBODY, objects, webhook, token)) as server,
+        alerting(tmp_path, NAME, 9836, server),
+    ):
+        yield server
 
 
 @pytest.fixture(autouse=True)
@@ -170,12 +175,10 @@ def test_under_the_operator_xid_119_ends_in_a_verified_reset(operated):
     ends_in_a_verified_reset(operated, next_incident(operated, before), pods)
 
 
-def test_under_the_operator_a_failed_remap_ends_in_a_quarantine_that_outlasts_an_uncordon(operated):
+def test_under_the_operator_a_failed_remap_ends_in_a_quarantine_that_outlasts_an_uncordon(operated, alerts):
     node, failed, before = operated, f"{gpu_operator.STATE}/remap-failed", incidents(operated)
     node.host.write(failed, "")
-    labels = {"alertname": "NvidiaGpuRowRemapFailure", "node": NAME, "namespace": NAMESPACE}  # as from the gpu pod
-    alert = {"labels": labels, "startsAt": datetime.now(UTC).isoformat()}
-    direct().post(f"{node.alertmanager}/api/v2/alerts", json=[alert]).raise_for_status()
+    alerts.fire({"alertname": "NvidiaGpuRowRemapFailure", "node": NAME, "namespace": NAMESPACE})  # as from the gpu pod
     name = next_incident(node, before)
     status = reaches(node, name, "Failed")
     assert (status["reason"], status["held"]) == ("Quarantined", True)
@@ -184,15 +187,14 @@ def test_under_the_operator_a_failed_remap_ends_in_a_quarantine_that_outlasts_an
     node.cluster.kubectl("uncordon", NAME)  # as the Operator's driver manager does at each boot
     wait_for("a new cordon", lambda: node.cluster.get("node", NAME)["spec"].get("unschedulable"))
     node.host.run("rm", failed)
-    alert["endsAt"] = datetime.now(UTC).isoformat()
-    direct().post(f"{node.alertmanager}/api/v2/alerts", json=[alert]).raise_for_status()
+    alerts.silence(node=NAME)
     node.cluster.kubectl("annotate", "gpurepair", name, f"{names.RELEASE}=true", *INSIDE)
     given_back(node)
     wait_for("the node to forget it", lambda: not node.host.exists(history.PATH))
 
 
 @pytest.mark.slow
-def test_nvidias_own_device_plugin_gets_its_gpu_back(operated):
+def test_under_the_operator_nvidias_own_device_plugin_gets_its_gpu_back(operated):
     """First by a reset, for an Xid that the kernel has logged too. Then by a restart, when no check faults the GPU."""
     node, before = operated, incidents(operated)
     with paused(node):
