@@ -38,6 +38,7 @@ _log = logging.getLogger(__name__)
 _WORKERS = 8
 _SWEEP = 60  # seconds between looks at every node, for what the clock alone changes
 _SLOWEST_POLL = 10
+_POLLS_A_SECOND = 10
 _RETRY_PAUSE = 2
 _OVERTAKEN = (404, 409)  # Somebody else wrote first. The watch will bring the news.
 
@@ -113,8 +114,10 @@ class Controller:
         self._listening_since = view.listening_since(before, lost, clock.now())
 
     def _poll(self, context: Context, second: int) -> None:
-        for repair in self.state.repairs.items.values():
-            if _is_due(repair, context, second):
+        # A look at a repair that is under way may cost three requests. The more there are, the rarer each one's turn.
+        shortest = len(self.state.occupying) // _POLLS_A_SECOND
+        for repair in self.state.timed.values():
+            if _is_due(repair, context, second, shortest):
                 self._pods_are_old.add(repair.node)
                 self._touch(repair.node)
 
@@ -248,13 +251,13 @@ class Controller:
             self._touch(name)
 
 
-def _is_due(repair: Repair, context: Context, second: int) -> bool:
+def _is_due(repair: Repair, context: Context, second: int, shortest: int) -> bool:
     """Return whether to look at a repair in this second. One that is under way is polled less often as it ages."""
     status = repair.status
     if status.phase in WORKING:
         age = int((context.now - repair.since).total_seconds())
-        interval = max(1, min(age // 10, _SLOWEST_POLL))
-        return second % interval == 0
+        interval = max(1, min(max(age // 10, shortest), _SLOWEST_POLL))
+        return (second + status.ticket // 2) % interval == 0
     if status.reason == JOBS:  # The offset keeps many such repairs from listing their pods in the same second.
         interval = max(1, min(int((context.now - repair.since).total_seconds()) // 10, _SWEEP // 2))
         return (second + repair.version) % interval == 0

@@ -10,7 +10,7 @@ from remediator.cluster.api import NODES, Api, repairs_path
 from remediator.cluster.decide.incident import number
 from remediator.cluster.decide.view import Case, Census
 from remediator.cluster.fleet import Fleet, Slot
-from remediator.cluster.gpurepair import JOBS, Phase, Repair
+from remediator.cluster.gpurepair import JOBS, RETRY, WORKING, Phase, Repair
 from remediator.cluster.informer import Informer
 from remediator.cluster.nodes import KuredLock, Node
 
@@ -41,6 +41,7 @@ class State:
         self.queued: dict[str, Repair] = {}
         self.faulty: dict[str, Repair] = {}  # the repairs that keep new work off their nodes
         self.occupying: dict[str, Repair] = {}  # those that count against the budget
+        self.timed: dict[str, Repair] = {}  # those that may need a look although no watch has reported anything
         self.given_up: set[str] = set()  # the nodes that have the condition
         self.queue_changed = asyncio.Event()
         self._informers: list[Informer[Any]] = [self.nodes, self.repairs, self.fleets]
@@ -160,7 +161,7 @@ class State:
 
     def _repair_changed(self, old: Repair | None, new: Repair | None) -> None:
         if old:
-            for index in (self.queued, self.faulty, self.occupying):
+            for index in (self.queued, self.faulty, self.occupying, self.timed):
                 index.pop(old.name, None)
             del self._by_node[old.node][old.name]
             if not self._by_node[old.node]:
@@ -174,6 +175,8 @@ class State:
                 self.faulty[new.name] = new
             if new.occupies:
                 self.occupying[new.name] = new
+            if _is_timed(new):
+                self.timed[new.name] = new
             self._touched(new.node)
         if old is None or new is None or old.status != new.status or new.status.phase == Phase.QUEUED:
             self.queue_changed.set()
@@ -190,6 +193,13 @@ class State:
 
     def _kured_changed(self, _old: KuredLock | None, _new: KuredLock | None) -> None:
         self.queue_changed.set()
+
+
+def _is_timed(repair: Repair) -> bool:
+    """Return False for the repairs that a large fleet has by the thousand: those that are queued, or have ended."""
+    status = repair.status
+    waits_for_the_fence = bool(status.faults) and not status.fence
+    return status.phase in (Phase.PENDING, *WORKING) or status.reason in (JOBS, RETRY) or waits_for_the_fence
 
 
 def _is_marked(node: Node) -> bool:
