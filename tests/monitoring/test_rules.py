@@ -8,7 +8,7 @@ from tests.chart.helm import HELMS, refusal
 from tests.lab.process import run
 from tests.lab.tools import tool
 from tests.monitoring import rules, scenarios
-from tools.rules import PLAIN_RULES
+from tools.rules import PLAIN_INHIBIT_RULES, PLAIN_RULES
 
 pytestmark = pytest.mark.lab
 
@@ -65,6 +65,72 @@ def test_an_alert_names_its_place_and_says_what_to_do(everything, tmp_path, targ
     }
     scenario = scenarios.Scenario(alert, series, 0, [target | {"severity": "critical"}])
     assert "SUCCESS" in promtool_test(tmp_path, everything[alert], [case(scenario, annotations)])
+
+
+def _pods(source):
+    """Pod `train` holds the faulty GPU and `serve` another. `done` has ended, and `web` has no GPU."""
+    node, series = {"node": "a"}, scenarios.series
+    if source == "attribution":
+        yield series("nvidia_smi_gpu_allocations_last_collect_success", node, 1)
+        for pod, uuid in (("train", "u0"), ("serve", "u1")):
+            yield series("nvidia_smi_gpu_allocation_info", node, 1, namespace="team", pod=pod, uuid=uuid)
+    if source:
+        for name, resource, running in (("train", "gpu", 1), ("serve", "gpu", 1), ("done", "gpu", 0), ("web", "", 1)):
+            pod = {"namespace": "team", "pod": name}
+            wanted = f"nvidia_com_{resource}" if resource else "cpu"
+            yield series("kube_pod_container_resource_requests", node | pod, 1, resource=wanted)
+            yield series("kube_pod_status_phase", pod, running, phase="Running")
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [
+        ("attribution", "Pods on them: team/train\n"),
+        ("kube-state-metrics", "Pods on the node's GPUs: team/serve, team/train\n"),
+        ("", ""),
+    ],
+)
+def test_the_summary_gives_one_action_the_pods_and_a_command(tmp_path, source, line):
+    alert, raised = "NvidiaGpuNodeUnhealthy", scenarios.raised
+    rule = rules.by_name(rules.rendered({"host": {"extraArgs": ["--expect.gpus", 8, "--host.kmsg=/a b"]}}))[alert]
+    behind = [
+        raised("NvidiaGpuXidCritical", "critical", uuid="u0", xid="79"),
+        raised("NvidiaGpuRowRemapPending", "warning", uuid="u0"),
+        raised("NvidiaHostGpuNeedsReboot", "critical", state="pending"),
+    ]
+    in_host_pod = IN_GPU_POD.replace("name=nvidia-gpu-exporter", "name=nvidia-gpu-exporter-host")
+    description = (
+        "An unresolved Xid or the driver says that the node must reboot. Reboot.\n"
+        "Alerts: NvidiaGpuRowRemapPending, NvidiaGpuXidCritical (Xid 79), NvidiaHostGpuNeedsReboot\n"
+        f"GPUs: u0\n{line}"
+        f"For the evidence, run `{in_host_pod} nvidia-gpu-exporter doctor --host.root=/host --expect.gpus 8"
+        " '--host.kmsg=/a b'`."
+    )
+    annotations = rule["annotations"] | {"summary": "GPU node a is unhealthy", "description": description}
+    labels = {"namespace": "gpu", "node": "a", "severity": "critical"}
+    scenario = scenarios.Scenario(alert, [*behind, *_pods(source)], 1, [labels])
+    assert "SUCCESS" in promtool_test(tmp_path, rule, [case(scenario, annotations)])
+
+
+def test_an_alert_that_a_fleet_alert_explains_raises_no_summary(everything, tmp_path):
+    cases, summary = [], "NvidiaGpuNodeUnhealthy"
+    for rule in rules.sources():
+        if "inhibits" in rule and rule["alert"].startswith("NvidiaFleet"):
+            effect = scenarios.raised(rule["inhibits"]["alerts"][0], "critical")
+            cause = scenarios.raised(rule["alert"], "critical", node="")
+            labels = {"namespace": "gpu", "node": "a", "severity": "critical"}
+            cases += [
+                scenarios.Scenario(summary, [effect, cause], 5),
+                scenarios.Scenario(summary, [effect], 5, [labels]),
+            ]
+    assert cases
+    assert "SUCCESS" in promtool_test(tmp_path, everything[summary] | {"annotations": {}}, list(map(case, cases)))
+
+
+def test_the_plain_inhibit_rules_are_valid(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(f"route: {{receiver: a}}\nreceivers: [{{name: a}}]\n{PLAIN_INHIBIT_RULES.read_text()}")
+    assert "SUCCESS" in run(tool("amtool"), "check-config", config).stdout
 
 
 def test_the_plain_file_is_valid():
