@@ -109,7 +109,7 @@ class State:
         repairs = self.case(name).repairs
         live = [repair.name for repair in repairs if repair.is_open or repair.status.held or repair.status.faults]
         await asyncio.gather(self.fleets.refresh(names.FLEET), *map(self.repairs.refresh, live))
-        while not any(repair.status.faults for repair in self.case(name).repairs):
+        while self.case(name).current is None:
             following = f"{gpurepair.node_label(name)}-{max(map(number, self.case(name).repairs), default=0) + 1}"
             await self.repairs.refresh(following)
             if following not in self._by_node.get(name, {}):

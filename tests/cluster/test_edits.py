@@ -6,11 +6,14 @@ from remediator.cluster import fleet, names
 from remediator.cluster.fleet import Ledger
 from remediator.cluster.gpurepair import Phase
 from remediator.cluster.nodes import AUTOSCALER_ANNOTATIONS
-from tests.cluster.memory.cluster import FLEET
+from tests.cluster.memory.cluster import FLEET, REPAIRS
 from tests.cluster.memory.edits import EDITS
 from tests.cluster.memory.host import REBOOT, REPLACE, RESET
 
 PLUGIN = {"nvidia.com/gpu.deploy.device-plugin": "true"}
+# These take the same paths as others, or have quick tests of their own.
+VARIANTS = ("hold spoilt", "taint removed", "phase set to Repairing", "lists emptied", "ledger deleted")
+OF_THE_STATUS = ("attempts removed", "held removed", "status removed", "phase set to Succeeded")
 OLD_COPY = {
     "an old copy put back": lambda cluster, _: cluster.server.request("PATCH", FLEET, {"data": fleet.data(Ledger())})
 }
@@ -28,7 +31,9 @@ def in_mid_reset(broken):
     return make
 
 
-@pytest.mark.parametrize("edit", EDITS | OLD_COPY)
+@pytest.mark.parametrize(
+    "edit", [pytest.param(name, marks=[pytest.mark.slow] if name in VARIANTS else []) for name in EDITS | OLD_COPY]
+)
 def test_an_edit_in_the_middle_of_a_reset(in_mid_reset, edit):
     cluster = in_mid_reset()
     (EDITS | OLD_COPY)[edit](cluster, cluster.latest("a"))
@@ -43,6 +48,55 @@ def test_an_edit_in_the_middle_of_a_reset(in_mid_reset, edit):
     theirs = set() if edit == "node made again" else {AUTOSCALER_ANNOTATIONS[0]}
     assert (node.hold, node.unschedulable, node.annotations, cluster.labels("a")) == (None, False, theirs, PLUGIN)
     assert (cluster.ran("a"), list(cluster.fleet.slots_by_node)) == (["gpu_reset"], ["b"])
+    if edit != "deleted by force":
+        assert cluster.outcome("a") == ("Failed Damaged" if edit in OF_THE_STATUS else "Succeeded")
+
+
+def test_a_controller_that_has_not_heard_of_a_repair_does_not_throw_its_spoilt_hold_away(make_cluster):
+    cluster = make_cluster(allocatable=7)
+    late = cluster.add_replica()
+    cluster.run_for(1)
+    late.connection.freeze("gpurepairs")
+    late.connection.freeze("nodes")
+    late.connection.freeze("configmaps")
+    cluster.break_node("a", RESET)
+    cluster.run_to("a", Phase.VERIFYING).run_for(1).replicas[0].kill()
+    EDITS["hold spoilt"](cluster, cluster.latest("a"))
+    late.connection.frozen.pop("nodes")
+    cluster.change_node("a", labels={"any": "news"})
+    assert cluster.settle().nodes["a"].hold.cordon == "ours"
+
+
+def test_a_controller_that_has_fallen_behind_admits_nothing_on_an_emptied_ledger(make_cluster):
+    cluster = make_cluster(nodes="ab")
+    late = cluster.add_replica().connection
+    cluster.pause()
+    cluster.hosts["b"].await_remap()
+    cluster.alert("b", RESET)
+    cluster.run_for(2).hosts["a"].stalls = True
+    late.freeze("gpurepairs")
+    late.freeze("configmaps")
+    late.freeze("nodes")
+    cluster.break_node("a", RESET)
+    cluster.run_for(1).resume()
+    cluster.run_for(2).replicas[0].kill()
+    EDITS["lists emptied"](cluster, None)
+    cluster.complete(cluster.replicas[1].controller.state.fleets.refresh(names.FLEET))
+    assert list(cluster.run_for(2).fleet.slots_by_node) == ["a"]
+
+
+def test_a_repair_that_has_lost_its_place_before_its_cordon_goes_back_to_the_queue(broken):
+    cluster = broken(RESET, on="ab", others="").run_to("a", Phase.DRAINING)
+    cordons = cluster.track(lambda: len(cluster.cordoned()))
+    cluster.hosts["b"].stalls = True
+    OLD_COPY["an old copy put back"](cluster, None)
+    assert (cluster.run_for(3).latest("a").status.attempts[0].outcome, max(cordons)) == ("withdrawn", 1)
+
+
+def test_a_node_whose_run_has_been_forgotten_keeps_its_cordon_until_that_has_stopped(in_mid_reset):
+    cluster = in_mid_reset()
+    cluster.server.request("PATCH", f"{REPAIRS}/a-1/status", {"status": {"round": 5, "attempts": None}})
+    assert (cluster.run_for(3).cordoned(), cluster.ran("b")) == (["a"], [])
 
 
 def test_a_phase_that_is_set_by_hand_admits_nothing(broken):

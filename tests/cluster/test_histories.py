@@ -12,7 +12,7 @@ import pytest
 
 from exporter.checks.catalogue import GPU_FAULTS
 from remediator.cluster import names
-from remediator.cluster.gpurepair import NODE_DELETED, NODE_LOST, Phase
+from remediator.cluster.gpurepair import DAMAGED, FENCED, JOBS, NODE_DELETED, NODE_LOST, OVER_CAP, Phase
 from remediator.cluster.nodes import AUTOSCALER_ANNOTATIONS
 from remediator.cluster.policy import Fence, Policy
 from tests.cluster.memory import edits
@@ -53,7 +53,7 @@ class History:
         self.unwritable, self.calm = None, False
         self.parked, self.approved, self.excused = set(), set(), set()
         self.may_evict, self.edited, self.evictions_seen = set(), set(), 0
-        self.phases, self.orders = set(), {}
+        self.states, self.orders = set(), {}
         self.before = (cluster.nodes, cluster.repairs, cluster.fleet.ledger)
         cluster.invariants += [self.check, self.check_nothing_goes_back, self.check_jobs]
 
@@ -224,7 +224,7 @@ class History:
         repairs, nodes = cluster.repairs.values(), cluster.nodes
         for repair in repairs:
             status = repair.status
-            self.phases.add(status.phase)
+            self.states |= {status.phase, status.reason, status.fence}
             if status.phase == Phase.REPAIRING and repair.attempt.plan_hash:
                 self.orders.setdefault((repair.uid, status.round), repair.attempt)
             if status.reason == NODE_DELETED and self.cluster.now >= repair.attempt.started + timedelta(hours=1):
@@ -245,7 +245,8 @@ class History:
         assert not {"master-1", "master-2"} <= disrupted
         assert nodes[THEIRS].unschedulable, "somebody else's cordon was lifted"
         assert nodes[HEALTHY].version == self.untouched.version, "a healthy node was written to"
-        open_by_node = [repair.node for repair in repairs if repair.is_open]
+        # A late request can make a deleted GpuRepair again. It then waits its turn, like one made by hand.
+        open_by_node = [repair.node for repair in repairs if repair.is_open and repair.node not in self.excused]
         assert len(open_by_node) == len(set(open_by_node))
 
     def check_jobs(self):
@@ -336,22 +337,23 @@ def recover(host):
 
 
 def live(directory, seed):
-    """Play one history to its end, and return the phases that it reached."""
+    """Play one history to its end, and return the phases, reasons and states of the fence that it reached."""
     history = History(directory, seed)
     with history.cluster:
         history.play(200)
         history.calm_down()
         history.check_what_ran()
-    return history.phases
+    return history.states
 
 
 @pytest.mark.timeout(300)
 def test_no_history_breaks_an_invariant(tmp_path_factory):
-    phases = set()
+    states = set()
     for seed in range(QUICK_SEEDS):
         print(f"seed {seed}")
-        phases |= live(tmp_path_factory.mktemp("history"), seed)
-    assert phases >= set(Phase) - {Phase.REFUSED}, "the histories have become too tame"
+        states |= live(tmp_path_factory.mktemp("history"), seed)
+    wanted = {*Phase, JOBS, FENCED, OVER_CAP, DAMAGED} - {Phase.REFUSED}
+    assert wanted - states == set(), "the histories have become too tame"
 
 
 @pytest.mark.slow

@@ -49,6 +49,8 @@ def rests_on_other_objects(action: NodeAction) -> bool:
     The Node's own version cannot guard against an old view of those. It would lift a fence that is needed, or cordon a
     node whose ticket has been removed by hand.
     """
+    if isinstance(action, SetHold) and action.node.hold and not action.node.hold.uid:
+        return True  # The hold is unreadable, and may be that of a repair which the view lacks.
     takes_the_node = isinstance(action, SetHold) and action.hold is not None and action.node.hold is None
     takes_back = isinstance(action, HandOver) and action.policy is None
     return takes_the_node or takes_back or isinstance(action, PutCondition) or changes_the_fence(action)
