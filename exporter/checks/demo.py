@@ -1,5 +1,6 @@
 """A simulated node with eight H100s, healthy or drifted. Only its facts are made up: the real checks judge them."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from exporter.checks import demo_health
 from exporter.checks.report import Report, evaluate
 from exporter.host import facts as f
 from exporter.host import hardware, kernel
+from exporter.host.facts.gpu_history import GpuEvent
 from exporter.host.gather import summarise
 
 DRIVER = "590.48.01"
@@ -95,6 +97,11 @@ _DRIFT: dict[str, Callable[[f.Facts], f.Facts]] = {
 FAULTS = (*_DRIFT, *_XIDS)
 
 
+def _yesterdays_reset() -> GpuEvent:
+    gpu = GpuEvent(int(time.time()) - 86400, ADDRESSES[2], "GPU-de300000-0000-4000-8000-000000000002", "0000000000002")
+    return replace(gpu, run="000001", repairs=("gpu_reset",), result="succeeded", own_fault=True)
+
+
 class DemoMonitor:
     """Stands in for `Monitor`. `failing` names checks out of `FAULTS`. One fault can hide or cause another."""
 
@@ -106,6 +113,8 @@ class DemoMonitor:
         facts = replace(_HEALTHY, kernel_log=summarise(self._log))
         for name, drift in _DRIFT.items():
             facts = drift(facts) if name in names else facts
+        if "gpu_needs_reset" in names:
+            facts = replace(facts, gpu_history=(_yesterdays_reset(),))
         self._report = evaluate(facts)
 
     def start(self) -> None:

@@ -13,6 +13,7 @@ from exporter.host import (
     device_plugin,
     engines,
     fabric,
+    gpu_history,
     gpu_states,
     health,
     history,
@@ -118,6 +119,8 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None, *, wait:
         containerd=runtime,
         fabric=attempt(lambda: fabric.read(root, known(bus), installed, virtual=virtual, driver_root=driver_root)),
         history=attempt(lambda: history.read(root)),
+        gpu_history=attempt(lambda: gpu_history.read(root)),
+        is_a_drill=settings.drill,
         kernel_log=attempt(lambda: _faults(root, log)) if log else None,
         gpu_states=attempt(lambda: _ask(root, settings, known(bus), driver_root)) if can_ask else None,
         packages_busy=busy or packages.is_busy(root),  # it may have begun or ended during this look
@@ -144,6 +147,7 @@ def summarise(log: kernel.LogState, marks: tuple[kernel.Mark, ...] = (), boot_id
             standing,
             bus_reset=tally.asks_for_bus_reset,
             after_drain=tally.asks_for_drain_first,
+            uuid=log.uuids.get(tally.pci, ""),
         )
 
     def quoted(tally: kernel.Tally) -> Fault:

@@ -4,6 +4,7 @@ from exporter.checks.report import Report
 from exporter.gpu.readings import bus_id
 from exporter.host import vendors
 from exporter.host.facts import Pci, maybe
+from exporter.host.facts.gpu_history import GpuEvent
 from exporter.host.kernel import LogState
 from exporter.metrics import health, kernel
 from exporter.metrics.text import Family
@@ -43,8 +44,24 @@ def families(report: Report) -> list[Family]:
         Family(
             "nvidia_host_gpu_info", "A compute GPU of any vendor, and its driver.", [(labels, 1) for labels in gpus]
         ),
+        _repairs(report),
         *health.families(report),
     ]
+
+
+def _repairs(report: Report) -> Family:
+    history = maybe(report.facts.gpu_history) if report.facts else None
+    events = {(each.address, each.run): each for each in history or () if each.counts}
+
+    def labels(event: GpuEvent) -> dict[str, str]:
+        uuid = event.uuid.lower().removeprefix("gpu-")  # as in every other series
+        return {"pci_bus_id": bus_id(event.address), "uuid": uuid, "serial": event.serial, "run": event.run}
+
+    return Family(
+        "nvidia_host_gpu_repair_timestamp_seconds",
+        "When a GPU was reset or rebooted for a fault of its own. The latest 20 such repairs are shown.",
+        [(labels(each), each.time) for each in list(events.values())[-20:]],
+    )
 
 
 def kernel_families(report: Report, log: LogState) -> list[Family]:

@@ -62,6 +62,18 @@ def add_repair_options(to: argparse.ArgumentParser) -> None:
     )
     add("--discard-mig", action="store_true", help="go ahead even if MIG instances cannot be recorded, and so are lost")
     add(
+        "--repeat-limit",
+        type=flags.checked(_limit),
+        metavar="N",
+        help="how many resets or reboots a GPU gets before it is quarantined instead; 0 is no limit (default: 2)",
+    )
+    add(
+        "--repeat-period",
+        type=flags.checked(_period),
+        metavar="DURATION",
+        help="the time in which those are counted (default: 7d)",
+    )
+    add(
         "--driver-pod-timeout",
         type=flags.checked(_seconds),
         metavar="DURATION",
@@ -74,6 +86,7 @@ def add_repair_options(to: argparse.ArgumentParser) -> None:
 
 def repair_options(args: argparse.Namespace) -> RepairOptions:
     base: RepairOptions = args.sources or RepairOptions()
+    repeat_limit = getattr(args, "repeat_limit", None)
     return replace(
         base,
         flavour=args.module or "",
@@ -85,6 +98,8 @@ def repair_options(args: argparse.Namespace) -> RepairOptions:
         discard_mig=getattr(args, "discard_mig", False),
         gpu_test=_gpu_test(args),
         driver_pod_seconds=getattr(args, "driver_pod_timeout", None) or base.driver_pod_seconds,
+        repeat_limit=base.repeat_limit if repeat_limit is None else repeat_limit,
+        repeat_seconds=getattr(args, "repeat_period", None) or base.repeat_seconds,
     )
 
 
@@ -139,6 +154,18 @@ def _unit(text: str) -> str:
 def _seconds(text: str) -> int:
     if (seconds := duration.parse(text)) < 1:
         raise ValueError("it must be at least 1s, since every wait has a deadline")
+    return int(seconds)
+
+
+def _limit(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,3}", text.strip()):
+        raise ValueError(f"{text!r} is not a number from 0 to 999")
+    return int(text)
+
+
+def _period(text: str) -> int:
+    if (seconds := duration.parse(text)) < 3600:
+        raise ValueError("it must be at least 1h; --repeat-limit=0 switches the limit off")
     return int(seconds)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 
 from remediator.commands import options, screen
+from remediator.execute import gpu_test
 from remediator.execute.engine import Engine
 from remediator.execute.journal import Run
 from remediator.plan.actions import Reboot
@@ -67,7 +68,7 @@ class Session:
             screen.show(screen.plan(plan))
             if not plan.steps:
                 named_but_unknown = plan.unknown and getattr(self._args, "checks", ())
-                return 1 if plan.refused or named_but_unknown else 0
+                return 1 if self._recall_a_doubt() or plan.refused or named_but_unknown else 0
             if self._needs_the_reboot_flag(plan):
                 if self._is_due_to_jobs(plan):  # an open run would outlast the job, and block every other repair
                     screen.show([*screen.labelled("NOTE", _JOB_IN_THE_WAY), "Nothing was changed."])
@@ -87,6 +88,17 @@ class Session:
                 return 1
             screen.show(["", "A stronger repair is left.", ""])
         return 1
+
+    def _recall_a_doubt(self) -> bool:
+        """Say so if an earlier repair's GPU test could not tell, and return whether there is one."""
+        run = gpu_test.left_unverified(self._engine.runs())
+        if run:
+            text = (
+                f"Repair {int(run.id)} is still not verified, since its GPU test could not tell. "
+                "Run `nvidia-gpu-remediator test`, and if it passes, `nvidia-gpu-remediator ack`."
+            )
+            screen.show(screen.labelled("UNKNOWN", text))
+        return run is not None
 
     def _needs_the_reboot_flag(self, plan: Plan) -> bool:
         return plan.disruption == "reboot" and not self._args.reboot

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ _LABELS = {"passed": "OK", "fault": "FAIL", "unknown": "UNKNOWN", "skipped": "SK
 _DESCRIPTION = """\
 Test the memory, the arithmetic and the copies of every idle GPU. It takes most of their memory and runs them
 at full load, so keep new jobs off the node meanwhile. This test has never run on a real GPU."""
+_QUARANTINED = "The node is quarantined until you run `nvidia-gpu-remediator ack`."
+_NOT_RECORDED = "This was not recorded, so `doctor` will not show it. With --quarantine, it would."
 _REPEAT_SECONDS = 60
 
 
@@ -32,6 +35,8 @@ def main(argv: Sequence[str]) -> int:
     machine = Machine(args.host_root or Path("/"))
     if not machine.live:
         parser.error(f"{machine.path} is not the root of this machine, and only this machine's GPUs can be tested")
+    if args.quarantine and os.geteuid() != 0:
+        parser.error("--quarantine writes to the host, so it needs root")
     progress = _Progress()
     try:
         host = gpu_test.host(machine, settings)
@@ -44,6 +49,10 @@ def main(argv: Sequence[str]) -> int:
     finally:
         progress.clear()
     screen.show([json.dumps(report.as_json(), indent=2)] if args.json else _lines(report))
+    if report.result == "fault" and args.quarantine:
+        gpu_test.quarantine(machine.root, machine.look(settings), report.addresses("fault"))
+    if report.result == "fault" and not args.json:
+        screen.show(screen.labelled("NOTE", _QUARANTINED if args.quarantine else _NOT_RECORDED))
     return _STATUSES[report.result]
 
 
@@ -67,6 +76,9 @@ def _parser() -> argparse.ArgumentParser:
         default=TIMEOUT_SECONDS,
         metavar="DURATION",
         help="how long a GPU may make no progress before it counts as hung (default: 2m)",
+    )
+    parser.add_argument(
+        "--quarantine", action="store_true", help="record a faulty GPU, so that gpu_needs_replacement fails until `ack`"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser

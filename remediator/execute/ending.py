@@ -5,11 +5,12 @@ process picks it up.
 """
 
 import contextlib
+import functools
 from dataclasses import replace
 
 from exporter.host.root import UnreadableError
 from remediator.errors import StepError, WriteError
-from remediator.execute import files, gpu_test, mig, readback, reboot, undo
+from remediator.execute import files, gpu_history, gpu_test, mig, readback, reboot, undo
 from remediator.execute.job import Job
 from remediator.execute.journal import UNRESTORED, Run, State, StepState
 from remediator.plan.actions import Arm
@@ -61,6 +62,7 @@ def _end(job: Job, state: State, message: str, *, disk_is_blamed: bool = False) 
         lines += [f"- {problem}" for problem in problems]
     elif rolls_back and findings:
         lines.append(f"What was stopped or unconfirmed has been put back: {'; '.join(map(str, findings))}.")
+    gpu_history.end(job.root, functools.cache(job.look), job.run, state)
     try:
         _clean_up(job)
         job.update(state=state, message="\n".join(lines))

@@ -12,7 +12,7 @@ from exporter.checks.verdict import Disruption
 from exporter.host import gather, system
 from exporter.host.facts import Facts, History, maybe
 from remediator.errors import BusyError, RefusedError, RepairError
-from remediator.execute import edits, files, gpu_test, holders, records, survey
+from remediator.execute import edits, files, gpu_history, gpu_test, holders, records, survey
 from remediator.execute.job import Job, StepTimeouts, Watch
 from remediator.execute.journal import Journal, Run, StepRecord, cancel_marker
 from remediator.execute.machine import Machine
@@ -111,12 +111,18 @@ class Engine:
         facts = self.look()
         return self._announced(planner.install(facts, self._survey(facts), self._options))
 
-    def start(self, checks: Sequence[str], plan_hash: str, admitted: Disruption, label: str = "") -> Run:
-        """Diagnose again, and open a run if the plan is still the one that was agreed to. `advance` carries it out."""
-        return self._start(lambda: self.plan(checks), plan_hash, admitted, label)
+    def start(
+        self, checks: Sequence[str], plan_hash: str, admitted: Disruption, label: str = "", *, gpu_test_seconds: int = 0
+    ) -> Run:
+        """Diagnose again, and open a run if the plan is still the one that was agreed to. `advance` carries it out.
+
+        With `gpu_test_seconds`, the GPU test follows, whatever the options say.
+        """
+        values = gpu_test.ordered(gpu_test_seconds) if gpu_test_seconds else {}
+        return self._start(lambda: self.plan(checks), plan_hash, admitted, label, values)
 
     def start_install(self, plan_hash: str) -> Run:
-        return self._start(self.plan_install, plan_hash, "reboot", "")
+        return self._start(self.plan_install, plan_hash, "reboot", "", {})
 
     def advance(
         self, *, may_reboot: bool = True, resume_command: Sequence[str] = (), watch: Watch = lambda run, news: None
@@ -163,23 +169,29 @@ class Engine:
 
     def quarantine(self, reason: str, addresses: Iterable[str] = ()) -> None:
         self._require_live()
-        records.quarantine(self.machine.root, self.look(), reason, addresses)
+        facts, named = self.look(), tuple(addresses)
+        records.quarantine(self.machine.root, facts, reason, named)
+        gpu_history.quarantined(self.machine.root, facts, reason, named)
 
     def ack(self) -> Acknowledged:
         """Forget the faults so far, the quarantine and the failed repairs, since a person has dealt with the node."""
         self._require_live()
         with self._journal.locked():
-            position, log = self._position(), maybe(self.look().kernel_log)
+            position, facts = self._position(), self.look()
+            log = maybe(facts.kernel_log)
             faults = [fault for fault in (*log.unresolved, *log.other, *log.suspect) if fault.slot] if log else []
             if faults:
                 records.mark(self.machine.root, {fault.slot for fault in faults}, position)
-            failed = [run for run in self.runs() if run.state == "failed" and not run.acknowledged]
+            failed = [run for run in self.runs() if (run.state == "failed" or run.is_unproved) and not run.acknowledged]
             for run in failed:
                 self._journal.save(replace(run, acknowledged=True))
             history = records.release(self.machine.root)
+            gpu_history.acknowledged(self.machine.root, facts, faults, history.quarantined)
         return Acknowledged(tuple(fault.summary for fault in faults), history, tuple(run.id for run in failed))
 
-    def _start(self, diagnose: Callable[[], Plan], plan_hash: str, admitted: Disruption, label: str) -> Run:
+    def _start(
+        self, diagnose: Callable[[], Plan], plan_hash: str, admitted: Disruption, label: str, values: dict[str, str]
+    ) -> Run:
         self._require_live()
         if earlier := self._labelled(label):
             return earlier
@@ -201,11 +213,15 @@ class Engine:
                     f"The plan's disruption is {plan.disruption}, but only {admitted} is admitted.", plan
                 )
             self._require_means(plan)
-            if exceeds(plan.disruption, "runtime_restart"):
-                records.take_inventory(self.machine.root, self.look())
-            return self._open(plan, label)
+            if not exceeds(plan.disruption, "runtime_restart"):
+                return self._open(plan, label, values)
+            facts = self.look()
+            records.take_inventory(self.machine.root, facts)
+            run = self._open(plan, label, values)
+            gpu_history.begin(self.machine.root, facts, run)
+            return run
 
-    def _open(self, plan: Plan, label: str) -> Run:
+    def _open(self, plan: Plan, label: str, values: dict[str, str]) -> Run:
         root, now = self.machine.root, time.time()
         run = Run(
             id=self._journal.take_number(),
@@ -217,7 +233,7 @@ class Engine:
             updated=now,
             boot_id=system.boot_id(root),
             proves=plan.proves,
-            values=edits.fingerprints(root, plan.steps),
+            values={**edits.fingerprints(root, plan.steps), **values},
         )
         run = self._with_gpu_test(run)
         files.remove(root, cancel_marker(run.id))

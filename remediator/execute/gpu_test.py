@@ -4,15 +4,19 @@ That a run needs the test is written in its journal when it opens, so the need o
 agent. The test is no step of the plan: it runs after the checks have passed, and leaves the plan's hash as it is.
 """
 
+import contextlib
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from exporter.host import gather, system
-from exporter.host.facts import maybe
+from exporter.host.facts import Facts, maybe
+from exporter.host.root import Root
 from remediator.errors import StepError
+from remediator.execute import gpu_history, records
 from remediator.execute.job import Job
-from remediator.execute.journal import GPU_TEST, cancel_marker
+from remediator.execute.journal import GPU_TEST, Run, cancel_marker
 from remediator.execute.machine import Machine
 from remediator.plan.actions import Pause
 from remediator.plan.case import RepairOptions
@@ -52,7 +56,12 @@ def requirement(options: RepairOptions, plan: Plan, *, unattended: bool) -> dict
     """Return what a run's values need for the test to follow it."""
     if not is_wanted(options, plan, unattended=unattended):
         return {}
-    return {GPU_TEST: "required", _SECONDS: repr(options.gpu_test)}
+    assert options.gpu_test is not None
+    return ordered(options.gpu_test)
+
+
+def ordered(seconds: float) -> dict[str, str]:
+    return {GPU_TEST: "required", _SECONDS: repr(seconds)}
 
 
 def host(machine: Machine, settings: gather.Settings) -> "Host":
@@ -90,9 +99,24 @@ def prove(job: Job) -> None:
     result = "unknown" if is_partial else report.result
     job.remember({GPU_TEST: result, REPORT: json.dumps(report.as_json()), _LOG: "\n".join(report.log())})
     if report.result == "fault":
+        with contextlib.suppress(StepError):  # On a full disk, the log matters more than that error.
+            quarantine(job.root, job.look(), report.addresses("fault"), job.run.id)
         raise StepError(
             "The checks pass, but the GPU test failed. Keep this node out of service.\n" + job.run.values[_LOG]
         )
+
+
+def quarantine(root: Root, facts: Facts, addresses: Sequence[str], run_id: str = "") -> None:
+    """Make a failed test last. No check can see such a fault, so the next `doctor` would call the node healthy."""
+    reason = "it failed the GPU test" + (f" after repair {int(run_id)}" if run_id else "")
+    records.quarantine(root, facts, reason, addresses)
+    gpu_history.quarantined(root, facts, reason, addresses, run_id)
+
+
+def left_unverified(runs: Sequence[Run]) -> Run | None:
+    """Return the last run whose test could not tell, unless a test has passed or a person has answered for it since."""
+    last = next((run for run in reversed(runs) if run.is_unproved or run.gpu_test == "passed"), None)
+    return last if last and last.gpu_test == "unknown" and not last.acknowledged else None
 
 
 def log(job: Job) -> str:

@@ -8,6 +8,7 @@ from exporter.host.facts import Facts, History, Quarantine, attempt, maybe
 from exporter.host.gather import Settings, log_source
 from exporter.host.root import Root
 from remediator.execute import files
+from remediator.plan.nvidia import repeats
 
 
 def take_inventory(root: Root, facts: Facts) -> None:
@@ -25,11 +26,11 @@ def forget_inventory(root: Root) -> None:
 
 def quarantine(root: Root, facts: Facts, reason: str, addresses: Iterable[str]) -> None:
     """Record that these GPUs must be replaced, or the whole node if none is named."""
-    serials = {state.address: state.serial for state in maybe(facts.gpu_states) or ()}
     before = _history(root)
     entries = {entry.address: entry for entry in before.quarantined}
     for address in tuple(addresses) or ("",):
-        entries.setdefault(address, Quarantine(address, reason, serials.get(address, "")))
+        serial = repeats.identify(facts, address, system.boot_id(root)).serial
+        entries.setdefault(address, Quarantine(address, reason, serial))
     _save(root, replace(before, quarantined=tuple(entries.values())))
 
 

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -47,6 +48,8 @@ def take(machine: Machine, facts: Facts, runs: Sequence[Run], options: RepairOpt
         monitors=tuple(unit for unit in pause.MONITORS if maybe(attempt(partial(_has_unit, root, unit)))),
         mig=mig_state.survey(root, runs),
         engines=_engine_states(machine, facts),
+        now=time.time(),
+        boot_id=system.boot_id(root),
     )
 
 

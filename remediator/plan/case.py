@@ -38,6 +38,8 @@ class RepairOptions:
     discard_mig: bool = False  # go ahead even if MIG instances would be lost
     gpu_test: float | None = None  # the seconds of the active GPU test that has to pass afterwards; None for no test
     driver_pod_seconds: int = 1800  # how long the GPU Operator's driver pod may take to come up
+    repeat_limit: int = 2  # a GPU that needs more resets or reboots than this is quarantined; 0 for no limit
+    repeat_seconds: int = 7 * 86400  # the period in which they are counted
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class Survey:
     monitors: tuple[str, ...] = ()  # the known monitoring services that this node has
     mig: Mig = Mig()
     engines: Mapping[str, str] = field(default_factory=dict)  # systemd's ActiveState of Docker and CRI-O, by unit
+    now: float = 0
+    boot_id: str = ""
 
 
 @dataclass(frozen=True)

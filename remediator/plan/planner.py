@@ -15,7 +15,7 @@ from remediator.plan import editable, vendors
 from remediator.plan.actions import Download, Manage, RestartPod
 from remediator.plan.case import Case, RepairOptions, Survey
 from remediator.plan.model import Plan, Step, exceeds
-from remediator.plan.nvidia import boot
+from remediator.plan.nvidia import boot, repeats
 from remediator.plan.provision import image, labels
 from remediator.plan.runtimes import table as runtimes
 
@@ -146,6 +146,8 @@ def _concerns(vendor: vendor_table.Vendor, own: Case) -> bool:
 
 def _repair(vendor: vendor_table.Vendor, own: Case, *, unattended: bool) -> list[Step]:
     if vendor.watched:
+        if not own.wants(catalogue.GPU_NEEDS_REPLACEMENT) and (quarantine := repeats.steps(own)):
+            return quarantine
         return vendors.recipe(vendor).steps(own)
     if unattended:  # the controller neither drains such a vendor's pods nor counts its GPUs afterwards
         raise RefusedError(
@@ -211,7 +213,7 @@ def _refreshed_once(steps: Iterable[Step]) -> list[Step]:
 
 def _proves(case: Case, steps: Sequence[Step]) -> tuple[str, ...]:
     """Return the checks that must not fail afterwards: those that are repaired, and those that pass now."""
-    if case.wants(catalogue.GPU_NEEDS_REPLACEMENT):
+    if case.wants(catalogue.GPU_NEEDS_REPLACEMENT) or any(step.repair == "quarantine" for step in steps):
         return ()
     names = case.wanted | {verdict.name for verdict in case.report.verdicts if verdict.status == "pass"}
     if case.wants(catalogue.DRIVER_NOT_LOADED):  # these are skipped until there is a driver

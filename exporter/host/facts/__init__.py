@@ -14,6 +14,7 @@ from exporter.host.facts.boot import Boot
 from exporter.host.facts.containerd import Containerd, ContainerdConfig, Handler, RuntimeState, Template
 from exporter.host.facts.driver import DkmsModule, Flavour, Kernel, Libraries, Library, LoadedModule, ModuleFile
 from exporter.host.facts.engines import Engines
+from exporter.host.facts.gpu_history import GpuEvent
 from exporter.host.facts.health import Health
 from exporter.host.facts.owners import DevicePlugin, Operator, Owners
 from exporter.host.facts.system import Package, Packages, Service, System
@@ -155,6 +156,7 @@ class Fault:
     seconds: float | None = None  # since the boot; only for an attempt to load a module
     bus_reset: bool = False  # an Xid 154 that asks for a reset of the PCIe bus
     after_drain: bool = False  # an Xid 154 that asks for a reset once the jobs have finished
+    uuid: str = ""  # of the GPU, if the log names it
 
 
 @dataclass(frozen=True)
@@ -210,3 +212,5 @@ class Facts:
     operator: Operator | Unknown | None = None
     device_plugin: DevicePlugin | Unknown | None = None  # None: the node has no kubelet
     health: Health | Unknown = Health()
+    gpu_history: tuple[GpuEvent, ...] | Unknown = ()
+    is_a_drill: bool = False  # the kernel log's Xids may have been written by a person
