@@ -181,8 +181,8 @@ remediator:
       crio: auto
       operator_validator: auto
       device_plugin: auto
-      gpu_reset: auto
       quarantine: auto
+      gpu_reset: auto
     fence:
       enabled: true
       maxNodes: 20%

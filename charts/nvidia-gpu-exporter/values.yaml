@@ -452,8 +452,8 @@ remediator:
       crio: auto  # Correct CRI-O's config and restart it
       operator_validator: auto  # Restart the GPU Operator's validator
       device_plugin: auto  # Restart the device plugin
-      gpu_reset: auto  # Reset a GPU
       quarantine: auto  # Keep the node out of service
+      gpu_reset: auto  # Reset a GPU
     # END repairs
     fence:
       # -- Taint a node as soon as its agent confirms a fault that would break new GPU work
