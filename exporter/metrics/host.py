@@ -1,7 +1,7 @@
 """The host's verdicts, versions and GPUs as metrics."""
 
 from exporter.checks.report import Report
-from exporter.gpu.readings import bus_id
+from exporter.gpu.readings import bus_id, uuid_label
 from exporter.host import vendors
 from exporter.host.facts import Pci, maybe
 from exporter.host.facts.gpu_history import GpuEvent
@@ -54,7 +54,7 @@ def _repairs(report: Report) -> Family:
     events = {(each.address, each.run): each for each in history or () if each.counts}
 
     def labels(event: GpuEvent) -> dict[str, str]:
-        uuid = event.uuid.lower().removeprefix("gpu-")  # as in every other series
+        uuid = uuid_label(event.uuid)
         return {"pci_bus_id": bus_id(event.address), "uuid": uuid, "serial": event.serial, "run": event.run}
 
     return Family(
