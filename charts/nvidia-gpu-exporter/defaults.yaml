@@ -206,6 +206,18 @@ remediator:
       repair: 1h
       verify: 10m
       driverPod: 30m
+    repeatOffenders:
+      limit: 2
+      period: 7d
+    validation:
+      gpuTest:
+        enabled: false
+        duration: 1m
+      pod:
+        spec: {}
+        labels: {}
+        annotations: {}
+        timeout: 30m
     handOver:
       enabled: false
       maxPerDay: 2

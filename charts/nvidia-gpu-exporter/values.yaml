@@ -498,6 +498,26 @@ remediator:
       verify: 10m
       # -- For the GPU Operator's driver pod, after a reboot or its restart. It is added to `repair` and `verify`
       driverPod: 30m
+    repeatOffenders:
+      # -- How many resets or reboots a GPU gets for faults of its own. At the next fault it is quarantined. 0 is no limit
+      limit: 2
+      # -- The time in which they are counted
+      period: 7d
+    validation:
+      gpuTest:
+        # -- After a drain or a reboot, give the node back only if the active GPU test passes; read docs/validation.md first
+        enabled: false
+        # -- How long it loads the GPUs. It is added to `timeouts.repair`
+        duration: 1m
+      pod:
+        # -- The spec of a pod that must succeed on the node then, such as NCCL tests. It gets all the node's GPUs. Empty is none
+        spec: {}
+        # -- Its labels
+        labels: {}
+        # -- Its annotations
+        annotations: {}
+        # -- How long it may take, with the pull of its image
+        timeout: 30m
     handOver:
       # -- Hand a node that cannot be repaired to whatever replaces nodes; read docs/hand-over.md first
       enabled: false
@@ -565,7 +585,7 @@ remediator:
     extraArgs: []
     # -- More environment variables for the agent, such as a proxy's
     extraEnv: []
-    # -- Resources of the agent. Repairs run on the host, outside them
+    # -- Resources of the agent. Repairs run on the host, outside them, but the GPU test runs within them
     resources:
       requests:
         cpu: 10m

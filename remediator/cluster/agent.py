@@ -29,8 +29,10 @@ from remediator.cluster import alerts, clock, codec, gpurepair, names, reports
 from remediator.cluster.api import Api, ApiError, repairs_path
 from remediator.cluster.decide.view import Case
 from remediator.cluster.gpurepair import (
+    NOT_VERIFIED,
     QUARANTINED,
     REPAIR_FAILED,
+    TEST_FAILED,
     WAITING,
     AgentStatus,
     Attempt,
@@ -282,7 +284,10 @@ class Agent:
                 self._engine.quarantine(attempt.quarantine, sorted({gpu for each in findings for gpu in each.gpus}))
                 verdict = self._engine.report()["gpu_needs_replacement"]
                 return RunStatus("succeeded", reports.text("; ".join(verdict.evidence) or attempt.quarantine))
-            return reports.run(self._engine.start(attempt.checks, attempt.plan_hash, attempt.disruption, label))
+            run = self._engine.start(
+                attempt.checks, attempt.plan_hash, attempt.disruption, label, gpu_test_seconds=attempt.gpu_test_seconds
+            )
+            return reports.run(run)
         except (ChangedError, BusyError) as error:
             return RunStatus("declined", reports.text(error))
         except (RepairError, OSError) as error:
@@ -319,5 +324,5 @@ def _should_cancel(run: journal.Run, current: Repair | None) -> bool:
 def _needs_ack(repair: Repair) -> bool:
     """Return whether the node must be told of a release, to forget its quarantine or its failed repairs."""
     status = repair.status
-    ours = status.reason in (QUARANTINED, REPAIR_FAILED) and (status.held or status.released)
+    ours = status.reason in (QUARANTINED, REPAIR_FAILED, TEST_FAILED, NOT_VERIFIED) and (status.held or status.released)
     return ours and not repair.agent.acknowledged

@@ -44,9 +44,11 @@ JOBS = "Jobs"
 NODE_DELETED = "NodeDeleted"
 NODE_LOST = "NodeLost"
 NOT_ALLOCATABLE = "NotAllocatable"
+NOT_VERIFIED = "NotVerified"
 QUARANTINED = "Quarantined"
 REPAIR_FAILED = "RepairFailed"
 RETRY = "Retry"
+TEST_FAILED = "TestFailed"
 
 # The values of `status.fence`
 FENCED = "Fenced"
@@ -99,6 +101,7 @@ class RunStatus(Stored):
     state: Literal["starting", "running", "rebooting", "succeeded", "failed", "cancelled", "declined"] = "starting"
     message: str = ""
     steps: tuple[StepStatus, ...] = ()
+    gpu_test: str = ""  # required, passed, fault or unknown; "" if the run has no GPU test
 
     @property
     def is_open(self) -> bool:
@@ -133,6 +136,7 @@ class Attempt(Stored):
     message: str = ""
     steps: tuple[StepStatus, ...] = ()
     urgent: bool = False  # it was admitted for a fault that has broken the running jobs
+    gpu_test_seconds: int = 0  # the GPU test that must follow it; 0 for none
 
     @property
     def disruptive(self) -> bool:
@@ -183,6 +187,17 @@ class Found(Stored):
 
 
 @dataclass(frozen=True, slots=True)
+class Validation(Stored):
+    """The user's pod that the node must pass after its repair."""
+
+    pod: str = ""
+    started: datetime | None = None
+    pods: int = 0  # how many have been made, since the kubelet may refuse one
+    result: str = ""  # passed, fault or unknown; "" unless it has ended by itself
+    log: str = ""  # the end of a failed pod's log, or why there is no pod
+
+
+@dataclass(frozen=True, slots=True)
 class Status(Stored):
     phase: Phase = Phase.PENDING
     reason: str = ""
@@ -205,6 +220,7 @@ class Status(Stored):
     evicted: tuple[Eviction, ...] = ()
     found: Found | None = None
     restarts: tuple[str, ...] = ()  # the UIDs of the pods whose restart is the repair
+    validation: Validation | None = None
 
 
 @dataclass(frozen=True, slots=True)

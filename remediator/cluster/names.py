@@ -30,5 +30,8 @@ DO_NOT_DISRUPT = f"{GROUP}/do-not-disrupt"
 FLEET = "gpu-repair-fleet"
 PAUSED = f"{GROUP}/paused"
 
+# On a validation pod
+VALIDATES_LABEL = f"{GROUP}/validates"
+
 # On the controller's pods
 CONTROLLER_LABEL = f"{GROUP}/controller"

@@ -25,6 +25,7 @@ _OPERATOR_APPS = {"nvidia-operator-validator": "validator", "nvidia-container-to
 _KURED_REBOOTING = "weave.works/kured-reboot-in-progress"
 _KURED_LOCK = "weave.works/kured-node-lock"
 _DO_NOT_DISRUPT = (names.DO_NOT_DISRUPT, "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")
+_LONGEST_LOG = 4096
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 
@@ -85,6 +86,18 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
+class PodEnd:
+    """How a validation pod has ended."""
+
+    succeeded: bool = False
+    refused: bool = False  # the kubelet did not admit it
+    cause: str = ""  # Kubernetes' word for it, which is Error if a program exited with `code`
+    code: int = 0
+    container: str = ""
+    log: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Pod:
     namespace: str
     name: str
@@ -103,6 +116,8 @@ class Pod:
     has_claims: bool = False
     deploy_labels: frozenset[str] = frozenset()  # the GPU Operator's node labels that it selects
     component: str = ""  # "validator", "toolkit" or "driver", if it is that pod of the GPU Operator
+    end: PodEnd | None = None  # only of a validation pod
+    waiting: str = ""  # why a validation pod has not started
 
     @property
     def is_spared(self) -> bool:
@@ -175,6 +190,7 @@ def parse_pod(item: Json) -> Pod:
     volumes = spec.get("volumes") or ()
     controller = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
     owner = controller["kind"] if controller else ""
+    validates = names.VALIDATES_LABEL in metadata.get("labels", ())
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -197,6 +213,8 @@ def parse_pod(item: Json) -> Pod:
         component=_component(metadata.get("labels") or {}) if owner == "DaemonSet" else "",
         do_not_disrupt=_asks_not_to_be_disrupted(metadata.get("annotations") or {}),
         owner=f"{owner}/{controller.get('name', '')}" if controller else "",
+        end=_end(status) if validates and "deletionTimestamp" not in metadata else None,
+        waiting=_waiting(status) if validates else "",
     )
 
 
@@ -212,6 +230,30 @@ def parse_kured(item: Json) -> KuredLock:
         return KuredLock(version, tuple(_expiry(holder) for holder in holders))
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
         return KuredLock(version, (None,))
+
+
+def _end(status: Json) -> PodEnd | None:
+    """Return how a pod has ended by itself. A program may exit with 0 when it is told to stop, which proves nothing."""
+    if status.get("phase") not in ("Succeeded", "Failed"):
+        return None
+    if cause := status.get("reason"):  # The kubelet has ended it, or never began it.
+        refused = cause not in ("DeadlineExceeded", "Evicted", "Terminated")
+        return PodEnd(refused=refused, cause=cause, log=status.get("message", "")[-_LONGEST_LOG:])
+    for name, state in _container_states(status, "terminated"):
+        if state.get("exitCode"):
+            log = state.get("message", "")[-_LONGEST_LOG:]
+            return PodEnd(cause=state.get("reason", "Error"), code=state["exitCode"], container=name, log=log)
+    return PodEnd(succeeded=status["phase"] == "Succeeded", cause=status["phase"])
+
+
+def _waiting(status: Json) -> str:
+    causes = (f"{each.get('reason', '')} {each.get('message', '')}" for _, each in _container_states(status, "waiting"))
+    return next(causes, "").strip()[:_LONGEST_LOG]
+
+
+def _container_states(status: Json, kind: str) -> list[tuple[str, Json]]:
+    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    return [(each["name"], each["state"][kind]) for each in containers if kind in each.get("state", ())]
 
 
 def _is_fence(taint: Json) -> bool:

@@ -12,8 +12,9 @@ from pydantic.alias_generators import to_camel
 
 from exporter.checks.catalogue import BY_NAME, REPAIR_KINDS
 from exporter.config_file import Section, load_yaml
-from remediator.cluster import handover_policy, windows
+from remediator.cluster import handover_policy, validation_policy, windows
 from remediator.cluster.handover_policy import HandOverPolicy
+from remediator.cluster.validation_policy import ValidationPolicy
 from remediator.cluster.windows import Window
 from remediator.plan.model import REPAIRS
 
@@ -28,7 +29,8 @@ ATTEMPT_PERIOD = timedelta(hours=24)
 _KEYS = (
     *("version", "dryRun", "automatic", "repairs", "maxDisrupted", "maxInPlace", "windows", "timeZone", "attempts"),
     *("stopAfterFailures", "rebootOnlyControlPlane", "kuredDaemonSet", "drain", "timeouts", "retryAfter", "retention"),
-    *("fence", "fenceOnly", "handOver"),
+    *("fence", "fenceOnly", "handOver", "validation"),
+    "repeatOffenders",  # This one is for the agents, which get it as flags.
 )
 
 
@@ -84,6 +86,7 @@ class Policy:
     fence: Fence = Fence()
     fence_only: bool = False
     hand_over: HandOverPolicy = field(default_factory=HandOverPolicy)
+    validation: ValidationPolicy = field(default_factory=ValidationPolicy)
 
     def takes_up(self, check: str) -> bool:
         """Return whether an alert for this check opens a GpuRepair, either to repair the node or only to fence it."""
@@ -141,6 +144,7 @@ def load(path: Path) -> Policy:
         fence=fence,
         fence_only=fence_only,
         hand_over=handover_policy.load(file),
+        validation=validation_policy.load(file),
     )
 
 

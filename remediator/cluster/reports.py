@@ -34,8 +34,8 @@ def run(record: Run) -> gpurepair.RunStatus:
     )
     match record.state:
         case "rebooting" | "succeeded" | "failed" | "cancelled" as state:
-            return gpurepair.RunStatus(state, text(record.message), steps)
-    return gpurepair.RunStatus("running", text(record.message), steps)
+            return gpurepair.RunStatus(state, text(record.message), steps, gpu_test=record.gpu_test)
+    return gpurepair.RunStatus("running", text(record.message), steps, gpu_test=record.gpu_test)
 
 
 def text(anything: object) -> str:

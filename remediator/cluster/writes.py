@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from remediator.cluster import clock, codec, fleet, handover_writes, names
+from remediator.cluster import clock, codec, fleet, handover_writes, names, validation_pods
 from remediator.cluster.api import NODES, STRATEGIC, Api, ApiError, repairs_path
 from remediator.cluster.codec import Json
 from remediator.cluster.decide.view import (
@@ -22,6 +22,7 @@ from remediator.cluster.decide.view import (
     SetLedger,
     SetMetadata,
     SetStatus,
+    StartValidation,
 )
 from remediator.cluster.fleet import Ledger
 from remediator.cluster.gpurepair import OPEN, Eviction, Phase, Repair, Status
@@ -34,6 +35,7 @@ _EVICTION_PAUSE = 5
 _REFUSAL_MEMORY = 120
 _MOST_EVICTIONS = 250  # on one GpuRepair
 _TRIES = 5
+_LONGEST_REFUSAL = 1000
 _WARNINGS = {Phase.FAILED, Phase.REFUSED}
 _NO_EVENT = {Phase.PENDING, Phase.QUEUED, Phase.VERIFYING}
 
@@ -54,6 +56,10 @@ class Writer:
             case SetStatus(repair, status):
                 await self._patch_repair(repair, {"status": codec.dump(status)}, "/status")
                 await self._announce(repair, status)
+                if _abandons_its_pod(repair.status, status):
+                    await validation_pods.stop_if_running(self._api, repair)
+            case StartValidation():
+                await self._start_validation(action)
             case SetMetadata(repair, label, finalizers, plan):
                 labels = {names.NODE_LABEL: label, names.PLAN_LABEL: plan or None}
                 metadata = {"labels": labels, "finalizers": list(finalizers)}
@@ -99,6 +105,17 @@ class Writer:
 
     async def _patch_repair(self, repair: Repair, body: Json, part: str = "") -> None:
         self._state.repairs.put(await self._api.patch(f"{self._repairs}/{repair.name}{part}", repair.version, body))
+
+    async def _start_validation(self, action: StartValidation) -> None:
+        """Create the pod. A refusal is recorded for whoever reads the GpuRepair, and raised to be tried again."""
+        repair, record = action.repair, action.repair.status.validation
+        try:
+            await validation_pods.start(self._api, action)
+        except ApiError as error:
+            why = f"It cannot be created: {error}"[:_LONGEST_REFUSAL]
+            if record and not record.log and error.status not in (0, 409):
+                await self._patch_repair(repair, {"status": {"validation": {"log": why}}}, "/status")
+            raise
 
     async def _set_hold(self, action: SetHold) -> None:
         node = action.node
@@ -208,6 +225,12 @@ class Writer:
             await self._api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)
         except ApiError as error:
             _log.warning("cannot record an event", extra={"error": str(error)})
+
+
+def _abandons_its_pod(before: Status, after: Status) -> bool:
+    """Return whether the repair ends while its validation pod may still hold the GPUs."""
+    is_leaving = before.phase == Phase.VERIFYING and after.phase != Phase.VERIFYING
+    return is_leaving and after.validation is not None and not after.validation.result
 
 
 def _stamp() -> str:

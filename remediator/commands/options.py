@@ -164,8 +164,8 @@ def _limit(text: str) -> int:
 
 
 def _period(text: str) -> int:
-    if (seconds := duration.parse(text)) < 3600:
-        raise ValueError("it must be at least 1h; --repeat-limit=0 switches the limit off")
+    if (seconds := duration.parse(text)) < 1:
+        raise ValueError("it must be at least 1s; --repeat-limit=0 switches the limit off")
     return int(seconds)
 
 

@@ -19,7 +19,7 @@ from remediator.cluster import names
 from remediator.cluster.decide import drain, hold, impact
 from remediator.cluster.decide.view import Case, Context, Evict, HandOver, NodeAction, PutCondition, SetLedger
 from remediator.cluster.fleet import HandOverEntry
-from remediator.cluster.gpurepair import CANNOT_REPAIR, REPAIR_FAILED, Phase, Repair
+from remediator.cluster.gpurepair import CANNOT_REPAIR, NOT_VERIFIED, REPAIR_FAILED, Phase, Repair
 from remediator.cluster.nodes import Condition, Node, Pod
 
 _PERIOD = timedelta(hours=24)
@@ -32,6 +32,8 @@ def given_up(case: Case) -> Repair | None:
     """Return the repair that has ended with its node out of service, and with nothing left to try."""
     node, repair = case.node, case.current
     if node is None or node.opted_out:
+        return None
+    if repair and repair.status.reason == NOT_VERIFIED:  # A test that could not tell is no ground for a replacement.
         return None
     if repair:
         is_held = not repair.is_open and not repair.is_ending and hold.is_marked(node, repair)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from remediator.cluster import names
-from remediator.cluster.decide import damage, drain, hold, operator
+from remediator.cluster.decide import damage, drain, hold, operator, validation
 from remediator.cluster.decide.blockers import Blocker, blocker
 from remediator.cluster.decide.triage import Ruling, consent, describe, triage
-from remediator.cluster.decide.view import Case, Context, Evict, SetHold
+from remediator.cluster.decide.view import Case, Context, Evict, SetHold, StartValidation
 from remediator.cluster.gpurepair import (
     DAMAGED,
     DRAIN_BLOCKED,
@@ -24,10 +24,11 @@ from remediator.cluster.gpurepair import (
     Phase,
     Repair,
     Status,
+    Validation,
 )
 from remediator.cluster.nodes import Node, Pod
 
-Next = Status | Evict | SetHold | None
+Next = Status | Evict | SetHold | StartValidation | None
 
 _LONGEST_MESSAGE = 1000
 _NO_PLACE = Blocker("Budget", "Waiting for a place in the budget.")
@@ -74,7 +75,9 @@ def needs_pods(case: Case) -> bool:
     phase = repair.status.phase
     if phase == Phase.REPAIRING:
         return bool(repair.status.restarts)
-    return phase == Phase.DRAINING or (phase == Phase.VERIFYING and bool(repair.status.device_plugins))
+    return phase == Phase.DRAINING or (
+        phase == Phase.VERIFYING and bool(repair.status.device_plugins or repair.status.validation)
+    )
 
 
 def plans_with_pods(case: Case, context: Context, again: bool) -> bool:
@@ -172,7 +175,8 @@ def _begin(repair: Repair, attempt: Attempt, node: Node, context: Context, ticke
         gpus=max(node.gpu_capacity, repair.status.gpus) if out_of_service else 0,
         device_plugins=(),
         restarts=(),
-        attempts=(*repair.status.attempts, attempt),
+        validation=None,
+        attempts=(*repair.status.attempts, validation.with_its_test(attempt, repair, context)),
         found=repair.status.found if repair.status.held else hold.found(node),
     )
 
@@ -277,6 +281,8 @@ def _repairing(repair: Repair, case: Case, node: Node, context: Context, interru
         return _cancelled(repair, context)
     if run.state == "declined":
         return _again(repair, context, "withdrawn", run.message)
+    if unproved := validation.after_the_run(repair):
+        return _finish(repair, context, Phase.FAILED, unproved.reason, unproved.message, run.state, held=True)
     if run.state == "failed" and (attempt.disruption == "reboot" or attempt.quarantines):
         return _finish(repair, context, Phase.FAILED, REPAIR_FAILED, run.message, "failed", held=True)
     if run.state == "failed":
@@ -287,7 +293,8 @@ def _repairing(repair: Repair, case: Case, node: Node, context: Context, interru
         attempts = _closed(repair, context, "succeeded", run.message)
         message = "The checks pass. Waiting for the node to be ready, with its GPUs allocatable."
         return _enter(repair, context, Phase.VERIFYING, message=message, attempts=attempts)
-    if context.overdue(repair.since, timeouts.repair + operator.time_for_the_driver_pod(attempt, node, context.policy)):
+    limit = timeouts.repair + operator.time_for_the_driver_pod(attempt, node, context.policy)
+    if context.overdue(repair.since, limit + validation.time_for_the_test(attempt)):
         message = (
             f"The node did not report the repair's end within remediator.policy.timeouts.repair. It was {run.state}."
         )
@@ -301,6 +308,8 @@ def _repairing(repair: Repair, case: Case, node: Node, context: Context, interru
 def _verifying(repair: Repair, case: Case, node: Node, context: Context) -> Next:
     """Wait until Kubernetes has the node back. Device plugins are restarted, as they never call a GPU healthy again."""
     status = repair.status
+    if status.validation and validation.awaits_a_pod(repair, context):
+        return _validating(repair, case, context)
     plugins = [pod for pod in case.pods or () if pod.device_plugin]
     old = [pod for pod in plugins if pod.uid in status.device_plugins]
     problem = ""
@@ -312,16 +321,33 @@ def _verifying(repair: Repair, case: Case, node: Node, context: Context) -> Next
         problem = f"only {node.gpu_allocatable} of {status.gpus} GPUs are allocatable"
 
     if not problem:
+        if validation.awaits_a_pod(repair, context):
+            return _with_validation(repair, validation.next_pod(repair, context))
         if set(repair.spec.checks) - set(repair.attempt.checks):  # More alerts came meanwhile.
             return _enter(repair, context, Phase.PENDING, round=status.round + 1, held=False)
         return _finish(repair, context, Phase.SUCCEEDED, "", repair.attempt.message)
     # An agent of release 0.1.0 reports a reboot's success without waiting for the GPU Operator's driver pod.
     limit = context.policy.timeouts.verify + operator.time_for_the_driver_pod(repair.attempt, node, context.policy)
+    if status.validation:
+        limit += context.policy.validation.pod_timeout
     if context.overdue(repair.since, limit):
         reason = NOT_ALLOCATABLE if node.ready else NODE_LOST
         return _finish(repair, context, Phase.FAILED, reason, f"The checks pass, but {problem}.", held=True)
     running = tuple(pod for pod in old if not pod.terminating)
     return Evict(running, repair) if running else None
+
+
+def _validating(repair: Repair, case: Case, context: Context) -> Next:
+    outcome = validation.follow(repair, case.pods, context)
+    if isinstance(outcome, validation.Hold):
+        ended = _finish(repair, context, Phase.FAILED, outcome.reason, outcome.message, held=True)
+        return replace(ended, validation=outcome.validation)
+    return _with_validation(repair, outcome) if isinstance(outcome, Validation) else outcome
+
+
+def _with_validation(repair: Repair, record: Validation) -> Status:
+    waiting = f"The checks pass. Waiting for the validation pod {record.pod}."
+    return replace(repair.status, validation=record, message="The validation pod passed." if record.result else waiting)
 
 
 def _silent(repair: Repair, context: Context) -> Status:

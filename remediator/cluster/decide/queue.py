@@ -28,7 +28,16 @@ from remediator.cluster.decide.blockers import blocker
 from remediator.cluster.decide.triage import triage
 from remediator.cluster.decide.view import Case, Context, SetLedger
 from remediator.cluster.fleet import Ledger, Slot
-from remediator.cluster.gpurepair import NODE_LOST, NOT_ALLOCATABLE, QUARANTINED, Attempt, Phase, Repair
+from remediator.cluster.gpurepair import (
+    NODE_LOST,
+    NOT_ALLOCATABLE,
+    NOT_VERIFIED,
+    QUARANTINED,
+    TEST_FAILED,
+    Attempt,
+    Phase,
+    Repair,
+)
 from remediator.cluster.nodes import Node
 
 
@@ -144,7 +153,7 @@ def _failures_after(repair: Repair, failures: tuple[str, ...], case_of: Callable
     removes that node from the list, because a new CDI spec is no proof that reboots are safe again.
     """
     attempt = repair.attempt
-    not_back = repair.status.reason in (NODE_LOST, NOT_ALLOCATABLE)
+    not_back = repair.status.reason in (NODE_LOST, NOT_ALLOCATABLE, NOT_VERIFIED, TEST_FAILED)
     if not_back or attempt.outcome == "failed" or repair.has_failed_disruptively:
         return failures if repair.node in failures else (*failures, repair.node)
     if attempt.outcome != "succeeded" or attempt.quarantines:

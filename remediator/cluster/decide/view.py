@@ -176,10 +176,30 @@ class Evict:
 
 
 @dataclass(frozen=True)
+class StartValidation:
+    """Create the pod that the repair's status names, from this PodTemplate. It may run for `seconds`."""
+
+    repair: Repair
+    template: str
+    seconds: int
+
+
+@dataclass(frozen=True)
 class SetLedger:
     fleet: Fleet
     ledger: Ledger
     stop: str = ""  # pause the fleet too, for this reason
 
 
-NodeAction = SetStatus | SetMetadata | Prune | SetHold | SetFence | SetCondition | PutCondition | HandOver | Evict
+NodeAction = (
+    SetStatus
+    | SetMetadata
+    | Prune
+    | SetHold
+    | SetFence
+    | SetCondition
+    | PutCondition
+    | HandOver
+    | Evict
+    | StartValidation
+)

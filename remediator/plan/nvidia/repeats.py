@@ -12,7 +12,7 @@ from remediator.plan.actions import Quarantine
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 
-_HOUR, _DAY = 3600, 86400
+_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def steps(case: Case) -> list[Step]:
@@ -79,4 +79,4 @@ def _repairs(number: int) -> str:
 
 
 def _period(seconds: int) -> str:
-    return counted(seconds // _DAY, "day") if seconds % _DAY == 0 else counted(round(seconds / _HOUR), "hour")
+    return next(counted(seconds // size, unit) for unit, size in _UNITS.items() if seconds % size == 0)

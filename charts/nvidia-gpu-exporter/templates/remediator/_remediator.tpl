@@ -48,6 +48,8 @@
     - {{ print "--namespace=" .Release.Namespace | quote }}
     - --node=$(NODE_NAME)
     - {{ print "--driver-pod-timeout=" .Values.remediator.policy.timeouts.driverPod | quote }}
+    - --repeat-limit={{ int .Values.remediator.policy.repeatOffenders.limit }}
+    - {{ print "--repeat-period=" .Values.remediator.policy.repeatOffenders.period | quote }}
     {{- include "nvidia-gpu-exporter.checkFlags" . | nindent 4 }}
     - --log.level={{ .Values.log.level }}
     - --log.format={{ .Values.log.format }}

@@ -12,6 +12,9 @@
   {{- fail "remediator.fenceOnly would do nothing, since remediator.policy.fence.enabled is false. Change one of them." -}}
 {{- end -}}
 {{- $policy := set (set (deepCopy $remediator.policy) "version" 1) "dryRun" $remediator.dryRun -}}
+{{- /* The validation pod is an object of its own, which the policy only names. */ -}}
+{{- $template := $policy.validation.pod.spec | empty | ternary "" (include "nvidia-gpu-exporter.suffixed" (list . "validation")) -}}
+{{- $_ := set $policy.validation "pod" (dict "template" $template "timeout" $policy.validation.pod.timeout) -}}
 {{- $policy = set $policy "fenceOnly" $remediator.fenceOnly | toPrettyJson -}}
 apiVersion: v1
 kind: ConfigMap

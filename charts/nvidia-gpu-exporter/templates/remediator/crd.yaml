@@ -114,6 +114,15 @@ spec:
                   properties:
                     cordoned: {type: boolean}
                     annotations: {type: array, items: {type: string}}
+                validation:
+                  description: The user's pod that the node must pass after its repair.
+                  type: object
+                  properties:
+                    pod: {type: string}
+                    started: {type: string, format: date-time}
+                    pods: {type: integer, description: "How many have been made, since the kubelet may refuse one."}
+                    result: {type: string, description: "passed, fault or unknown, once it has ended by itself."}
+                    log: {type: string, description: "The end of a failed pod's log, or why there is no pod."}
                 attempts:
                   description: What was admitted, and what came of it.
                   type: array
@@ -130,6 +139,7 @@ spec:
                       disruption: { {{- $disruption -}} }
                       quarantine: {type: string, description: "Why the node is taken out of service, in place of the plan."}
                       urgent: {type: boolean, description: "The fault had broken the running jobs, so they were not waited for."}
+                      gpuTestSeconds: {type: integer, description: The length of the GPU test that must follow it.}
                       outcome:
                         description: A withdrawn attempt never ran, and does not count towards the cap.
                         type: string
@@ -172,6 +182,7 @@ spec:
                         state:
                           type: string
                           enum: [starting, running, rebooting, succeeded, failed, cancelled, declined]
+                        gpuTest: { {{- $name }}, description: "required, passed, fault or unknown."}
                         message: { {{- $text -}} }
                         steps: { {{- $steps -}} }
 {{- end }}
