@@ -165,6 +165,7 @@ def test_a_node_that_offers_no_gpu_gets_no_pod(make_cluster):
 
 def test_a_repeat_offender_is_quarantined_though_its_gpurepairs_are_gone(make_cluster):
     cluster = make_cluster(Policy(automatic=True))
+    cluster.hosts["a"].limit_repeats()
     for _ in range(2):
         cluster.break_node("a", RESET)
         cluster.delete_repair(cluster.settle().latest("a").name)

@@ -11,6 +11,7 @@ from exporter.host.gather import Settings
 from remediator.cluster.agent import Agent, Waits
 from remediator.execute import journal
 from remediator.execute.engine import Engine
+from remediator.plan.case import RepairOptions
 from tests.cluster.memory import loop
 from tests.cluster.memory.network import Connection
 from tests.host.node import GPUS, case, healthy
@@ -73,7 +74,7 @@ class Host:
     def __init__(self, cluster, name, path):
         self.name, self.tree, self.stalls = name, healthy(path), False
         self.machine = _Machine(self)
-        self.engine = _Engine(self, cluster)
+        self.engine = _Engine(self, cluster, RepairOptions(repeat_limit=0))
         self.connection = Connection(cluster.server, cluster.latency)
         self.started = []
         self.is_up, self.is_gone = True, False
@@ -106,6 +107,12 @@ class Host:
         self.tree.write("/etc/cdi/nvidia.yaml", case("cdi/fresh.yaml"))
         self.tree.containerd(case("containerd/v2-ok.toml"))
         self.machine.set(gpus={})
+
+    def limit_repeats(self):
+        """Restart the agent with the default limit on repeats. Otherwise it is off, and hides no other cap."""
+        self.kill_agent()
+        self.engine = _Engine(self, self._cluster, RepairOptions())
+        self.start_agent()
 
     def start_agent(self):
         """Start the agent, unless it runs or the machine is down."""
@@ -188,8 +195,8 @@ def _contents(directory):
 class _Engine(Engine):
     """The real engine. It only adds a note of each run for the test to read."""
 
-    def __init__(self, host, cluster):
-        super().__init__(Settings(host.tree.path), unattended=True, machine=host.machine)
+    def __init__(self, host, cluster, options):
+        super().__init__(Settings(host.tree.path), options, unattended=True, machine=host.machine)
         self._host, self._cluster = host, cluster
 
     def start(self, *arguments, **options):
