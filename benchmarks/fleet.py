@@ -81,7 +81,7 @@ def run() -> list[Result]:
         Result("2,000 alerts: controller's CPU", large.cpu, "s"),
         Result(f"2,000 idle nodes: writes in {_IDLE} s", large.idle_writes, "", at_most=0),
         Result("2,000 nodes over 200: controller's CPU", large.cpu / small.cpu, "x", at_most=10),
-        Result("2,000 nodes over 200: the same without its start", work, "x"),
+        Result("2,000 nodes over 200: the same without its start", work, "x", at_most=11),
         Result("2,000 nodes over 200: controller's peak memory", large.peak_mib / small.peak_mib, "x", at_most=10),
     ]
 

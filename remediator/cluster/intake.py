@@ -114,12 +114,13 @@ class Intake:
         crowded = self.crowded()
         outcomes, tasks, now = notification.dropped.copy(), [], clock.now()
         for hints in alerts.by_node(notification.hints):
-            action = incident.file(hints, self._state.case(hints[0].node), self._policy, now)
-            if isinstance(action, str):
-                outcomes[action] += len(hints)
-                continue
-            if hints not in self._storing and len(self._storing) >= _LONGEST_BACKLOG:
-                return 503, "Too many incidents are waiting to be stored. Send it again."
+            if hints not in self._storing:  # In a storm most calls are retries, and those need no second decision.
+                action = incident.file(hints, self._state.case(hints[0].node), self._policy, now)
+                if isinstance(action, str):
+                    outcomes[action] += len(hints)
+                    continue
+                if len(self._storing) >= _LONGEST_BACKLOG:
+                    return 503, "Too many incidents are waiting to be stored. Send it again."
             tasks.append(self._task_for(hints))
         if tasks and not crowded:
             await asyncio.wait(tasks, timeout=max(0, deadline - clock.monotonic()))
