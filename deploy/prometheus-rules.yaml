@@ -940,69 +940,6 @@ groups:
       runbook: docs/runbook.md#gpu_needs_inspection
       summary: '{{ or $labels.node $labels.instance }}: The driver reports a fault that needs a person, such as a loose
         power cable'
-  - alert: NvidiaHostGpuInforomCorrupt
-    expr: nvidia_host_check_failed{check="gpu_inforom_corrupt"} == 1
-    for: 15m
-    labels:
-      check: gpu_inforom_corrupt
-      severity: warning
-    annotations:
-      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
-        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
-        A person power-cycles the node, and has the GPU replaced if that does not help.'
-      runbook: docs/runbook.md#gpu_inforom_corrupt
-      summary: '{{ or $labels.node $labels.instance }}: A GPU''s InfoROM, which holds its record of bad memory, is corrupt'
-  - alert: NvidiaHostGpuNvlinkDegraded
-    expr: nvidia_host_check_failed{check="gpu_nvlink_degraded"} == 1
-    for: 10m
-    labels:
-      check: gpu_nvlink_degraded
-      severity: warning
-    annotations:
-      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
-        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
-        A person resets the GPUs, and calls the vendor if a link stays down.'
-      runbook: docs/runbook.md#gpu_nvlink_degraded
-      summary: '{{ or $labels.node $labels.instance }}: A GPU has fewer NVLinks up than it should, or calls its fabric
-        unhealthy'
-  - alert: NvidiaHostGpuSlowedDown
-    expr: nvidia_host_check_failed{check="gpu_slowed_down"} == 1
-    for: 5m
-    labels:
-      check: gpu_slowed_down
-      severity: warning
-    annotations:
-      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
-        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
-        A person checks the cooling and the power supply.'
-      runbook: docs/runbook.md#gpu_slowed_down
-      summary: '{{ or $labels.node $labels.instance }}: A GPU has no thermal margin left, or its hardware slows it down'
-  - alert: NvidiaHostGpuOutlier
-    expr: nvidia_host_check_failed{check="gpu_outlier"} == 1
-    for: 30m
-    labels:
-      check: gpu_outlier
-      severity: warning
-    annotations:
-      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
-        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
-        A person checks that GPU''s cooling and clock settings.'
-      runbook: docs/runbook.md#gpu_outlier
-      summary: '{{ or $labels.node $labels.instance }}: A busy GPU is much slower or hotter than its siblings. This only
-        ever warns'
-  - alert: NvidiaHostGpuSettingsDiffer
-    expr: nvidia_host_check_failed{check="gpu_settings_differ"} == 1
-    for: 60m
-    labels:
-      check: gpu_settings_differ
-      severity: warning
-    annotations:
-      description: '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query
-        }}GPU {{ .Labels.pci_bus_id }}. {{ end }}For the evidence, run `nvidia-gpu-exporter doctor` on the node. Repair:
-        A person aligns the setting.'
-      runbook: docs/runbook.md#gpu_settings_differ
-      summary: '{{ or $labels.node $labels.instance }}: A GPU''s firmware, ECC mode or power limit is not that of its
-        siblings. This only ever warns'
   - alert: NvidiaHostRdmaPortSlow
     expr: nvidia_host_check_failed{check="rdma_port_slow"} == 1
     for: 10m
@@ -1295,6 +1232,9 @@ groups:
     expr: |-
       count_over_time(nvidia_smi_gpu_fault{fault="thermal_margin"}[10m])
         / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[10m]) >= 0.6
+      unless on (uuid) present_over_time(
+        ALERTS{alertname="NvidiaGpuThermalSlowdown", alertstate="firing"}[15m]
+      )
     for: 5m
     labels:
       severity: warning
@@ -1306,6 +1246,9 @@ groups:
     expr: |-
       count_over_time(nvidia_smi_gpu_fault{fault="slower"}[15m])
         / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[15m]) >= 0.6
+      unless on (uuid) present_over_time(
+        ALERTS{alertname=~"NvidiaGpu(ThermalSlowdown|ThermalMarginLow|HardwareSlowdown|PowerBrake)", alertstate="firing"}[15m]
+      ) unless on (uuid) ALERTS{alertname="NvidiaGpuHotterThanSiblings"}
     for: 15m
     labels:
       severity: warning
@@ -1318,6 +1261,9 @@ groups:
     expr: |-
       count_over_time(nvidia_smi_gpu_fault{fault="hotter"}[15m])
         / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[15m]) >= 0.6
+      unless on (uuid) present_over_time(
+        ALERTS{alertname=~"NvidiaGpu(ThermalSlowdown|ThermalMarginLow)", alertstate="firing"}[15m]
+      )
     for: 30m
     labels:
       severity: warning
@@ -1380,6 +1326,15 @@ groups:
       and on (uuid) (
         avg_over_time(nvidia_smi_utilization_gpu_ratio[5m]) > 0.2
           or avg_over_time(nvidia_smi_mig_graphics_activity_ratio[5m]) > 0.2
+      ) and on (uuid) (
+        max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[6h]))
+          > max by (uuid) (nvidia_smi_pcie_link_width_current)
+        or present_over_time(ALERTS{alertname="NvidiaGpuPcieLinkNarrow", alertstate="firing"}[6h])
+        or (
+          nvidia_smi_gpu_fault{fault="pcie_link_narrow"} == 1
+            unless on (node) nvidia_host_check_failed{check="pcie_link_degraded", node!=""} == 0
+            unless on (instance) nvidia_host_check_failed{check="pcie_link_degraded"} == 0
+        )
       )
     for: 15m
     labels:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from exporter.checks.catalogue import BY_NAME, CHECKS, SUBJECTS
+from exporter.checks.catalogue import BY_NAME, CHECKS_WITH_ALERTS, SUBJECTS
 from exporter.checks.rows.gpus import GPU_NEEDS_REPLACEMENT, GPU_NEEDS_RESET
 from exporter.checks.rows.health import HEALTH_CHECKS
 from exporter.checks.verdict import DISRUPTIONS, Check
@@ -32,7 +32,7 @@ def alert_name(check: str) -> str:
 
 def check_rules() -> Files:
     """Return the chart's rule group for the checks, in the format that templates/_rules.tpl describes."""
-    group = {"name": "nvidia-gpu-host", "rules": [_rule(check) for check in CHECKS]}
+    group = {"name": "nvidia-gpu-host", "rules": [_rule(check) for check in CHECKS_WITH_ALERTS]}
     return {SOURCES / "checks.yaml": yaml_text.document(_origin("exporter/checks/catalogue.py"), group)}
 
 

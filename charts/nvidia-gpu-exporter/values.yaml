@@ -341,7 +341,7 @@ host:
       # -- Alert when an NVLink that was up goes down
       enabled: true
     pcieLinkNarrow:
-      # -- Alert when a busy GPU has fewer PCIe lanes than it could have
+      # -- Alert when a busy GPU has fewer PCIe lanes than its siblings, or than it had before
       enabled: true
     nvlinkMissing:
       # -- Alert when a GPU has fewer NVLinks up than it should, even since the boot

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from exporter.checks.catalogue import BY_NAME
+from exporter.checks.catalogue import BY_NAME, PCIE_LINK_DEGRADED
 from exporter.checks.gpu_health import ONLY_WARN
 from exporter.checks.report import Report
 from exporter.checks.verdict import Verdict
@@ -24,7 +24,7 @@ class Trouble(NamedTuple):
 def troubles(gpus: Sequence[Gpu], report: Report | None) -> list[list[Trouble]]:
     """Return, for each GPU in turn, what its readings and the host's checks hold against it."""
     found = []
-    for gpu, findings in zip(gpus, health.faults(gpus), strict=True):
+    for gpu, findings in zip(gpus, _faults(gpus, report), strict=True):
         signs = [(health.BY_NAME[finding.sign], finding.words) for finding in findings]
         own = [Trouble(sign.check, words, sign.serious) for sign, words in signs]
         shown = {trouble.check for trouble in own}
@@ -39,7 +39,7 @@ def troubles(gpus: Sequence[Gpu], report: Report | None) -> list[list[Trouble]]:
 def with_readings(report: Report, gpus: Sequence[Gpu]) -> Report:
     """Return the report in which no check passes, or is skipped, against what the readings show."""
     against: dict[str, list[tuple[str, str]]] = {}  # by check: the sign, and the evidence
-    for gpu, findings in zip(gpus, health.faults(gpus), strict=True):
+    for gpu, findings in zip(gpus, _faults(gpus, report), strict=True):
         for sign, words in findings:
             evidence = f"{gpu.pci_bus_id or gpu.uuid}: {words}"
             against.setdefault(health.BY_NAME[sign].check, []).append((sign, evidence))
@@ -60,3 +60,9 @@ def with_readings(report: Report, gpus: Sequence[Gpu]) -> Report:
         )
 
     return replace(report, verdicts=tuple(map(corrected, report.verdicts)))
+
+
+def _faults(gpus: Sequence[Gpu], report: Report | None) -> list[list[health.Finding]]:
+    """Only the host's check knows how each slot is wired, so its pass overrules a link that looks narrow."""
+    overruled = PCIE_LINK_DEGRADED if report and report[PCIE_LINK_DEGRADED].status == "pass" else None
+    return [[each for each in own if health.BY_NAME[each.sign].check != overruled] for own in health.faults(gpus)]

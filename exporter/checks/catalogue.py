@@ -29,4 +29,7 @@ SUBJECTS = {  # `doctor` gives each one line
 }
 CHECKS = tuple(check for checks in SUBJECTS.values() for check in checks)
 BY_NAME = {check.name: check for check in CHECKS}
+# These report on the hardware, and say nothing about whether a repair worked or the software stack is whole.
+HARDWARE_CHECKS = frozenset((*rows.gpu_health.GPU_HEALTH_CHECKS, *rows.health.HEALTH_CHECKS))
+CHECKS_WITH_ALERTS = tuple(check for check in CHECKS if check.name not in rows.gpu_health.DRIVER_ONLY_CHECKS)
 REPAIR_KINDS = {kind.name: kind for check in CHECKS for kind in check.repairs}

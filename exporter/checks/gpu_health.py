@@ -1,4 +1,4 @@
-"""GPU faults that no reset mends: they need a person, or only cost speed.
+"""GPU faults that have no automatic repair: they need a person, or only cost speed.
 
 Apart from the kernel log's, these are the signs of exporter/gpu/health.py, as the host's nvidia-smi shows them.
 """

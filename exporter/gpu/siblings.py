@@ -75,12 +75,15 @@ def missing_links(alike: Sequence[Gpu]) -> Judged:
 
 
 def narrower(alike: Sequence[Gpu]) -> Judged:
-    """An idle GPU may narrow its link, and a desktop board may split its lanes evenly between its slots."""
-    widest = max(gpu.fields.get("pcie.link.width.current", 0) for gpu in alike)
+    """An idle GPU may narrow its link, and a desktop's slots differ. A GPU in MIG mode reports no load."""
+    widths = [width for gpu in alike if (width := gpu.fields.get("pcie.link.width.current"))]
     for gpu in alike:
         width, most = gpu.fields.get("pcie.link.width.current"), gpu.fields.get("pcie.link.width.max")
-        if width and most and not is_desktop_card(gpu) and gpu.fields.get("utilization.gpu [%]", 0) > 0.2:
-            yield gpu, f"works on only {width:.0f} of {most:.0f} PCIe lanes" if width < min(most, widest) else ""
+        is_busy = gpu.fields.get("utilization.gpu [%]", 0) > 0.2 or gpu.fields.get("mig.mode.current")
+        if width and most and is_busy and not is_desktop_card(gpu):
+            wider = sum(each > width for each in widths)
+            is_narrow = width < most and wider >= 2 and 2 * wider >= len(widths)
+            yield gpu, f"works on only {width:.0f} of {most:.0f} PCIe lanes" if is_narrow else ""
 
 
 def slower(alike: Sequence[Gpu]) -> Judged:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from exporter.checks.catalogue import HARDWARE_CHECKS
 from exporter.checks.report import evaluate
 from exporter.checks.verdict import counted
 from exporter.commands import flags
@@ -21,7 +22,7 @@ _CONTAINER_SECONDS = 300  # enough to pull a small image too
 
 
 def main(argv: Sequence[str]) -> int:
-    description = "Prove that the driver answers, the toolkit is there and every check passes. Nothing is changed."
+    description = "Prove that the driver answers, the toolkit is there and the software checks pass. Nothing is changed."
     parser = options.parser("verify", description, "0 proved, 1 not proved, 2 wrong usage.")
     options.add_checks(parser)
     parser.add_argument(
@@ -34,7 +35,14 @@ def main(argv: Sequence[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     engine = options.engine(args)
     facts = replace(engine.look(), just_booted=False)
-    asked = [verdict for verdict in evaluate(facts).verdicts if not args.checks or verdict.name in args.checks]
+    verdicts = evaluate(facts).verdicts
+    if args.checks:
+        asked = [verdict for verdict in verdicts if verdict.name in args.checks]
+    else:  # a bad cable or DIMM is worth a note, but says nothing about the software stack
+        asked = [verdict for verdict in verdicts if verdict.name not in HARDWARE_CHECKS]
+        for verdict in verdicts:
+            if verdict.name in HARDWARE_CHECKS and verdict.status == "fail":
+                screen.show(screen.labelled("NOTE", f"{verdict.name}: {verdict.summary}"))
     failed, unknown = ([verdict for verdict in asked if verdict.status == status] for status in ("fail", "unknown"))
     screen.show(screen.verdicts(failed, unknown))
     proved = not failed and not unknown

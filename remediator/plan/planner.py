@@ -221,6 +221,6 @@ def _proves(case: Case, steps: Sequence[Step]) -> tuple[str, ...]:
     if not case.wants(catalogue.MIG_WITHOUT_INSTANCES):  # the run reads instances back itself, and may announce a loss
         names -= {catalogue.MIG_WITHOUT_INSTANCES}
     names -= {*runtimes.unprovable(case), *catalogue.POD_FAULTS}
-    names -= set(catalogue.HEALTH_CHECKS)  # a port that is slow to come up says nothing about the repair
+    names -= catalogue.HARDWARE_CHECKS  # a port that is slow to come up, or a hot GPU, says nothing about the repair
     names |= {name for step in steps if isinstance(step.action, RestartPod) for name in step.action.checks}
     return tuple(name for name in BY_NAME if name in names)

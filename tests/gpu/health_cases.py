@@ -121,6 +121,13 @@ FAULTY = {
         "nvlink_missing", {LINKS: "1" * 7 + "0" * 11}, every={"name": "NVIDIA H800", LINKS: "1" * 8 + "0" * 10}
     ),
     "narrow": one("pcie_link_narrow", {"pcie.link.width.current": "8"}),
+    "narrow, in MIG mode": one(
+        "pcie_link_narrow", {"pcie.link.width.current": "8"}, every={"mig.mode.current": "Enabled"}
+    ),
+    "very hot": one(
+        "thermal_slowdown thermal_margin slower hotter",
+        {CORE: "92", MARGIN: "-3", CLOCK: "700 MHz", **active("hw_slowdown", "hw_thermal_slowdown")},
+    ),
     "heat": one("thermal_slowdown", active("hw_slowdown", "hw_thermal_slowdown")),
     "heat, old driver": one("thermal_slowdown", active("hw_slowdown", "hw_thermal_slowdown"), without=OLD_DRIVER),
     "power brake": one("power_brake", active("hw_slowdown", "hw_power_brake_slowdown")),
@@ -146,6 +153,8 @@ HEALTHY = {
     "idle, changing its clocks and its link": Case(
         {2: IDLE | active("hw_slowdown") | {"pcie.link.width.current": "8"}}
     ),
+    "slots that are narrow by design": Case(every={"pcie.link.width.current": "8"}),
+    "a wide slot and a narrow one": Case({1: {"pcie.link.width.current": "8"}}, count=2),
     "evenly capped": Case(every={CLOCK: "1200 MHz", LIMIT: "400.00 W", DRAW: "400.00 W"}),
     "one has heavier work": Case({2: {CLOCK: "1400 MHz", DRAW: "695.00 W", CORE: "81", **active("sw_power_cap")}}),
     "the back row is warmer": Case(dict.fromkeys(range(4), {CORE: "81"})),  # noqa: RUF024

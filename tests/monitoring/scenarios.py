@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from exporter.checks.catalogue import CHECKS
+from exporter.checks.catalogue import CHECKS_WITH_ALERTS
 from tools.rules import alert_name
 
 GPU_POD = {"job": "gpu", "instance": "10.0.0.1:9835", "node": "a"}
@@ -124,7 +124,7 @@ def _xids():
 
 
 def _hosts():
-    for check in CHECKS:
+    for check in CHECKS_WITH_ALERTS:
         target, minutes = HOST_POD | {"check": check.name}, check.alert_after // 60
         yield from held(alert_name(check.name), "nvidia_host_check_failed", target, 0, 1, minutes, check.severity)
 
@@ -187,8 +187,17 @@ def _links_and_workloads():
         values = {"pcie_link_width_current": current, "pcie_link_width_max": 16, "utilization_gpu_ratio": load}
         return [series(f"nvidia_smi_{name}", GPU, value) for name, value in values.items()]
 
-    yield Scenario("NvidiaGpuPcieLinkNarrow", lanes(8, 0.9), 15, warning)
-    yield from (Scenario("NvidiaGpuPcieLinkNarrow", lanes(*state), 30) for state in ((8, 0), (16, 0.9)))
+    def of_the_host(failed, target=HOST_POD):
+        return series("nvidia_host_check_failed", target, failed, check="pcie_link_degraded")
+
+    alert = "NvidiaGpuPcieLinkNarrow"
+    odd_one = [*lanes(8, 0.9), series("nvidia_smi_gpu_fault", GPU, 1, fault="pcie_link_narrow")]
+    yield Scenario(alert, odd_one, 15, warning)
+    yield Scenario(alert, [*odd_one, of_the_host(1), of_the_host(0, BARE)], 15, warning)
+    yield Scenario(alert, [*odd_one, of_the_host(0)], 30)  # its slot is wired so
+    was_wider = [*lanes("16x4 8x500", "0.9x505")[::2], series("nvidia_smi_pcie_link_width_max", GPU, "16x505")]
+    yield from (Scenario(alert, was_wider, minute, warning) for minute in (20, 480))
+    yield from (Scenario(alert, lanes(*state), 30) for state in ((8, 0.9), ("16x4 8x60", 0), (16, 0.9)))
 
     alert, long = "NvidiaGpuAllocatedButIdle", "{}x130".format
     holder = {"node": "a", "uuid": "u0", "namespace": "team-a", "pod": "notebook"}

@@ -34,12 +34,23 @@ from tools.rules import PLAIN_RULES
 CASES = FAULTY | HEALTHY
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 FROM_SYSFS = "pcie_link_degraded"  # doctor reads a link's width without the driver
+OF_HEAT = [f"NvidiaGpu{name}" for name in ("ThermalSlowdown", "ThermalMarginLow", "HotterThanSiblings", "SlowerThanSiblings")]
 
 
 def expected(case, part):
     """Each GPU's index with the check, the alert or the name of each of its signs."""
     return {
         (index, getattr(health.BY_NAME[name], part)) for index, names in case.signs.items() for name in names.split()
+    }
+
+
+def alerts_of(case):
+    """Of the alerts that heat raises, a GPU gets only the one that is nearest to the cause."""
+    alerts = expected(case, "alert")
+    return {
+        (index, alert)
+        for index, alert in alerts
+        if alert not in OF_HEAT or not any((index, cause) in alerts for cause in OF_HEAT[: OF_HEAT.index(alert)])
     }
 
 
@@ -64,6 +75,12 @@ def doctors_report(case, monkeypatch):
     return addresses, evaluate(facts)
 
 
+def without_links(report):
+    """The report of a host whose links cannot be judged, such as a guest."""
+    verdicts = (replace(each, status="skip") if each.name == FROM_SYSFS else each for each in report.verdicts)
+    return replace(report, verdicts=tuple(verdicts))
+
+
 def gpu_rows(html):
     """Each GPU's index, name and Health cell."""
     row = r"<tr><td>(\d*)</td><td>([^<]*)<div.*?</td><td>.*?</td><td>(.*?)</td>"
@@ -79,7 +96,7 @@ def test_doctor_and_the_page_name_the_same_checks_for_each_gpu(case, monkeypatch
     assert by_doctor == {(index, check) for index, check in expected(case, "check") if check != FROM_SYSFS}
     assert noisy == {check for _, check in by_doctor}
 
-    html = page.render(snapshot(case, monkeypatch), demo.report(), "/metrics", simulated=False)
+    html = page.render(snapshot(case, monkeypatch), without_links(demo.report()), "/metrics", simulated=False)
     rows = gpu_rows(html)
     assert [rows[index][0] for index in range(case.count)] == [gpu["name"] for gpu in case.gpus]
     on_page = {(index, check) for index, (_, cell) in rows.items() for check in re.findall(r"<code.*?>(\w+)", cell)}
@@ -103,9 +120,9 @@ def test_the_same_gpus_raise_their_signs_alerts_and_no_other(monkeypatch, tmp_pa
         samples = [line.rpartition(" ") for line in lines if 'uuid="' in line and "nvlink_errors" not in line]
         firing = [
             {"labels": f'{{alertname="{alert}", uuid="{uuid(index)}"}}', "value": 1}
-            for index, alert in expected(case, "alert")
+            for index, alert in alerts_of(case)
         ]
-        query = 'group by (alertname, uuid) (ALERTS{alertstate="firing", uuid!=""})'
+        query = 'group by (alertname, uuid) (present_over_time(ALERTS{alertstate="firing", uuid!=""}[1h]))'
         tests.append(
             {
                 "name": name,
@@ -125,6 +142,12 @@ def test_every_sign_has_a_case_a_check_and_an_alert_of_its_severity():
     for sign in health.SIGNS:
         assert sign.check in catalogue.BY_NAME
         assert (severities[sign.alert] == "critical") == sign.serious, sign.name
+
+
+def test_the_page_follows_the_host_where_that_knows_a_slot_to_be_narrow(monkeypatch):
+    assert demo.report()[FROM_SYSFS].status == "pass"
+    rows = gpu_rows(page.render(snapshot(FAULTY["narrow"], monkeypatch), demo.report(), "/metrics", simulated=False))
+    assert all(">healthy<" in cell for _, cell in rows.values())
 
 
 def test_a_fault_in_the_kernel_log_shows_in_its_gpus_row(monkeypatch):

@@ -9,6 +9,8 @@ from exporter.checks.catalogue import CHECKS
 from remediator.cluster.alerts import SUMMARIES
 from tests.lab.cache import PROJECT
 from tests.monitoring import rules, scenarios
+from exporter.checks.catalogue import DRIVER_ONLY_CHECKS
+from exporter.gpu.health import SIGNS
 from tools.rules import PLAIN_RULES, alert_name, priority
 
 SOURCES = rules.sources()
@@ -18,6 +20,10 @@ PLAIN = rules.by_name(yaml.safe_load(PLAIN_RULES.read_text()))
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.name)
 def test_every_check_has_its_alert(check):
     rule = PLAIN.get(alert_name(check.name))
+    if check.name in DRIVER_ONLY_CHECKS:  # the host exporter never fails it, so its alerts are those of its signs
+        alerts = {sign.alert for sign in SIGNS if sign.check == check.name}
+        assert not rule and alerts and alerts <= PLAIN.keys()
+        return
     assert rule, "run `make generate`"
     assert rule["labels"] == {"check": check.name, "severity": check.severity}
     assert int(rule["for"].removesuffix("m")) * 60 == check.alert_after

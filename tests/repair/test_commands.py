@@ -78,6 +78,14 @@ def test_verify_does_not_take_unknown_for_healthy(node, run):
     assert "Not verified." in run("verify", status=1)
 
 
+def test_verify_counts_a_hardware_check_only_if_it_is_named(node, run):
+    node.write("/sys/devices/system/edac/mc/mc0/ue_count", "many\n")
+    node.write("/proc/sys/kernel/tainted", "128\n")
+    assert "NOTE     kernel_oops" in run("verify")
+    for check in ("kernel_oops", "memory_errors"):
+        assert "Not verified." in run("verify", check, status=1)
+
+
 def test_history(node, run):
     faults.stale_cdi(node)
     engine = simulated.engine(node)

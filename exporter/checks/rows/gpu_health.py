@@ -78,3 +78,7 @@ ROWS: tuple[Check, ...] = (
         repairs=row.NO_REPAIR,
     ),
 )
+
+GPU_HEALTH_CHECKS = tuple(check.name for check in ROWS)
+# Only the driver can answer these, and the serving process never asks it. Their alerts are those of the GPUs' metrics.
+DRIVER_ONLY_CHECKS = (GPU_INFOROM_CORRUPT, GPU_NVLINK_DEGRADED, GPU_SLOWED_DOWN, GPU_OUTLIER, GPU_SETTINGS_DIFFER)

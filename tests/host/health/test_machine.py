@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.checks.catalogue import HEALTH_CHECKS
+from exporter.checks.catalogue import HARDWARE_CHECKS
 from exporter.commands import flags, host_flags
 from exporter.host import kernel
 from exporter.host.kernel import hardware
@@ -167,10 +167,11 @@ def test_a_lockup_fades_and_a_guest_forgets_it_sooner(server):
 def test_no_repair_waits_for_these_checks(node):
     equip(node)
     node.remove("/dev/char/195:255")
-    assert node.report()["rdma_port_down"].status == "pass"
+    node.log()
+    assert node.report()["rdma_port_down"].status == node.report()["gpu_needs_inspection"].status == "pass"
     plan = planner.repair(node.facts(), Survey, RepairOptions())
     assert "dev_char_links_missing" in plan.proves
-    assert not set(plan.proves) & set(HEALTH_CHECKS)
+    assert not set(plan.proves) & HARDWARE_CHECKS
 
 
 def parse(*argv):

@@ -58,6 +58,7 @@ rules:
     description: Its link is poor, and the GPU may fall off the bus. Drain the node, and reseat the GPU and its riser.
 
   # The next four faults come and go with the load. Each rule asks in what share of the scrapes the fault was there.
+  # One hot GPU shows several of them, so a rule stays quiet while an alert that is nearer to the cause fires.
   - alert: NvidiaGpuHardwareSlowdown
     values: host.rules.hardwareSlowdown
     defaults: {for: 5m, severity: warning}
@@ -74,6 +75,9 @@ rules:
     expr: |
       count_over_time(nvidia_smi_gpu_fault{fault="thermal_margin"}[10m])
         / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[10m]) >= 0.6
+      unless on (uuid) present_over_time(
+        ALERTS{alertname="NvidiaGpuThermalSlowdown", alertstate="firing"}[15m]
+      )
     summary: GPU {{ $labels.pci_bus_id }} on ${node} has no thermal margin left
     description: It runs at or above its highest operating temperature. Check the fans, the airflow and its heat sink.
 
@@ -83,6 +87,9 @@ rules:
     expr: |
       count_over_time(nvidia_smi_gpu_fault{fault="slower"}[15m])
         / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[15m]) >= 0.6
+      unless on (uuid) present_over_time(
+        ALERTS{alertname=~"NvidiaGpu(ThermalSlowdown|ThermalMarginLow|HardwareSlowdown|PowerBrake)", alertstate="firing"}[15m]
+      ) unless on (uuid) ALERTS{alertname="NvidiaGpuHotterThanSiblings"}
     summary: GPU {{ $labels.pci_bus_id }} on ${node} runs much slower than its siblings
     description: >-
       A job that spans the GPUs waits for the slowest. The GPU's dashboard shows why its clock is lowered. If it shows
@@ -94,6 +101,9 @@ rules:
     expr: |
       count_over_time(nvidia_smi_gpu_fault{fault="hotter"}[15m])
         / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[15m]) >= 0.6
+      unless on (uuid) present_over_time(
+        ALERTS{alertname=~"NvidiaGpu(ThermalSlowdown|ThermalMarginLow)", alertstate="firing"}[15m]
+      )
     summary: GPU {{ $labels.pci_bus_id }} on ${node} runs much hotter than its siblings
     description: It draws no more power than they do. Check its heat sink or cold plate, and the fans in front of it.
 

@@ -13,7 +13,9 @@ rules:
     summary: NVLink {{ $labels.link }} of GPU {{ $labels.uuid }} on ${node} went down
     description: Jobs that span GPUs run slower or fail. Drain the node and reset the GPU.
 
-  # An idle GPU may narrow its link to save power.
+  # An idle GPU may narrow its link to save power, and a slot may be narrow by design. So the GPU must be busy, and
+  # either have had more lanes or have fewer than its siblings. The host's check knows how each slot is wired, so it
+  # overrules the siblings. The alert's own series remembers that the link was once wider.
   - alert: NvidiaGpuPcieLinkNarrow
     values: host.rules.pcieLinkNarrow
     defaults: {for: 15m, severity: warning}
@@ -22,6 +24,15 @@ rules:
       and on (uuid) (
         avg_over_time(nvidia_smi_utilization_gpu_ratio[5m]) > 0.2
           or avg_over_time(nvidia_smi_mig_graphics_activity_ratio[5m]) > 0.2
+      ) and on (uuid) (
+        max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[6h]))
+          > max by (uuid) (nvidia_smi_pcie_link_width_current)
+        or present_over_time(ALERTS{alertname="NvidiaGpuPcieLinkNarrow", alertstate="firing"}[6h])
+        or (
+          nvidia_smi_gpu_fault{fault="pcie_link_narrow"} == 1
+            unless on (node) nvidia_host_check_failed{check="pcie_link_degraded", node!=""} == 0
+            unless on (instance) nvidia_host_check_failed{check="pcie_link_degraded"} == 0
+        )
       )
     summary: GPU {{ $labels.uuid }} on ${node} works on only {{ $value }} PCIe lanes
     description: Transfers to it are slower than they should be. Drain the node, and reseat the GPU and its riser.

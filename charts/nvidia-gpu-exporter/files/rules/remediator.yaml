@@ -41,7 +41,7 @@ rules:
       unless on (node) nvidia_remediator_node_given_up{hand_over="done"}
     summary: The remediator will not repair {{ $labels.node }} ({{ $labels.reason }})
     description: >-
-      The fault stays until a person mends it.
+      The fault stays until a person fixes it.
       `kubectl -n {{ $labels.namespace }} describe gpurepair -l nvidia-gpu-exporter.io/node={{ $labels.node }}` says why,
       and what to do.
 
