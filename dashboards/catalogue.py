@@ -5,9 +5,9 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from dashboards import fleet, gpu, node, repairs, workloads
+from dashboards import fleet, gpu, node, reliability, repairs, workloads
 
-DASHBOARDS = (fleet, node, gpu, workloads, repairs)
+DASHBOARDS = (fleet, node, gpu, workloads, repairs, reliability)
 
 # The JSON is kept in the chart, since Helm reads nothing outside it.
 FOLDER = Path(__file__).resolve().parents[1] / "charts/nvidia-gpu-exporter/files/dashboards"

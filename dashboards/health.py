@@ -13,7 +13,7 @@ from dashboards import layout
 from dashboards.panels import BAD, GOOD, PLAIN, WARNING, Column, table
 from exporter.checks.catalogue import CHECKS
 
-NODE = 'node=~"$node"'
+NODE = f'{layout.CLUSTER}, node=~"$node"'
 TO_NODE = layout.link("Open this node", layout.NODE, node="Node")
 TO_GPU = layout.link("Open this GPU", layout.GPU, node="Node", gpu="UUID")
 UP = {1: ("working", GOOD), 0: ("LOST", BAD)}

@@ -10,6 +10,10 @@ from grafana_foundation_sdk.models import dashboard as models
 FLEET, NODE, GPU = "nvidia-gpu-fleet", "nvidia-gpu-node", "nvidia-gpu-detail"
 DATASOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
+CLUSTER = 'cluster="$cluster"'
+"""In every selector. Where no series has that label, the variable is empty, and this matches them all."""
+
+_EITHER_POD = '__name__=~"nvidia_smi_last_collect_success|nvidia_host_gpus"'  # Either may be the one that is down.
 _TAG = "nvidia-gpu-exporter"
 _GRID_WIDTH = 24
 
@@ -23,19 +27,24 @@ def dashboard(
     description: str,
     variables: Sequence[builders.QueryVariable],
     sections: Mapping[str, Sequence[Line]],
+    time_range: str = "6h",
+    refresh: str = "1m",
 ) -> models.Dashboard:
     """`sections` are by title. One with an empty title has no heading."""
     siblings = builders.DashboardLink("GPU dashboards").type(models.DashboardLinkType.DASHBOARDS).tags([_TAG])
+    source = builders.DatasourceVariable("datasource").label("Data source").type("prometheus")
+    # One cluster at a time, since two may each have a node of the same name.
+    cluster = variable("cluster", "Cluster", f"label_values({{{_EITHER_POD}}}, cluster)")
     built = (
         builders.Dashboard(title)
         .uid(uid)
         .description(description)
         .tags([_TAG])
-        .time("now-6h", "now")
-        .refresh("1m")
+        .time(f"now-{time_range}", "now")
+        .refresh(refresh)
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
         .link(siblings.keep_time(True))
-        .variables([builders.DatasourceVariable("datasource").label("Data source").type("prometheus"), *variables])
+        .variables([source, cluster, *variables])
         .build()
     )
     built.panels = _arrange(sections)
@@ -56,16 +65,16 @@ def variable(name: str, label: str, query: str) -> builders.QueryVariable:
 
 
 def node_variable() -> builders.QueryVariable:
-    """Either pod makes a node known, since either may be the one that is down."""
-    return variable(
-        "node", "Node", 'label_values({__name__=~"nvidia_smi_last_collect_success|nvidia_host_gpus"}, node)'
-    )
+    return variable("node", "Node", f"label_values({{{_EITHER_POD}, {CLUSTER}}}, node)")
 
 
 def link(title: str, uid: str, **variables: str) -> dict[str, str]:
     """A link from a table cell to another dashboard. Each of its `variables` is taken from the named column."""
     chosen = "".join(f"&var-{name}=${{__data.fields.{column}}}" for name, column in variables.items())
-    return {"title": title, "url": f"/d/{uid}?${{__url_time_range}}&${{datasource:queryparam}}{chosen}"}
+    return {
+        "title": title,
+        "url": f"/d/{uid}?${{__url_time_range}}&${{datasource:queryparam}}&${{cluster:queryparam}}{chosen}",
+    }
 
 
 def _arrange(sections: Mapping[str, Sequence[Line]]) -> list[models.Panel | models.RowPanel]:

@@ -17,6 +17,7 @@ from dashboards.layout import DATASOURCE
 
 GOOD, WARNING, BAD, PLAIN = "green", "orange", "red", "text"
 RATIO = "percentunit"
+MOST_ROWS = 1000
 
 Words = Mapping[Any, tuple[str, str]]
 """What to show for a value: a text and its colour."""
@@ -118,11 +119,12 @@ def table(
             "renameByName": titles,
         },
         "sortBy": {"sort": [{"field": sort, "desc": descending}]},
+        "limit": {"limitField": MOST_ROWS},  # after the join and the sorting, so that it keeps the rows that matter
     }
     panel = (
         tables.Panel()
         .title(title)
-        .description(description)
+        .description(f"{description} At most {MOST_ROWS} rows are shown.")
         .targets([_query(query, index).instant().format(PromQueryFormat.TABLE) for index, query in enumerate(queries)])
         .transformations(
             [models.DataTransformerConfig(id_val=name, options=options) for name, options in steps.items()]

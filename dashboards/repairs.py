@@ -4,6 +4,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import layout
 from dashboards.health import NODE, TO_NODE
+from dashboards.layout import CLUSTER
 from dashboards.panels import BAD, GOOD, WARNING, Column, graph, stat, table
 
 _STATES = {0: ("Running", GOOD), 1: ("Dry run", "blue"), 2: ("Paused", WARNING), 3: ("Stopped by failures", BAD)}
@@ -17,15 +18,15 @@ def _repairs(matchers: str = "") -> str:
 
 def _count(matchers: str) -> str:
     """Zero while a controller answers, and no data while none does."""
-    return f"sum({_repairs(matchers)} > bool 0) or 0 * max(nvidia_remediator_budget_nodes)"
+    return f"sum({_repairs(matchers)} > bool 0) or 0 * max(nvidia_remediator_budget_nodes{{{CLUSTER}}})"
 
 
 def build() -> Dashboard:
     state = " or ".join(
         [
-            "3 * max(nvidia_remediator_fleet_stopped == 1)",
-            "2 * max(nvidia_remediator_fleet_paused == 1)",
-            "max(nvidia_remediator_dry_run and nvidia_remediator_fleet_paused)",
+            f"3 * max(nvidia_remediator_fleet_stopped{{{CLUSTER}}} == 1)",
+            f"2 * max(nvidia_remediator_fleet_paused{{{CLUSTER}}} == 1)",
+            f"max(nvidia_remediator_dry_run{{{CLUSTER}}} and nvidia_remediator_fleet_paused{{{CLUSTER}}})",
         ]
     )
     headline = [
@@ -38,8 +39,8 @@ def build() -> Dashboard:
         stat("Failed", "Nodes whose latest repair failed.", _count(', phase="Failed"'), alarm=BAD),
         stat("Held", "Those of them that wait to be released.", _count(', phase="Failed", held="true"'), alarm=BAD),
     ]
-    fences = "max by (node, repair, checks, state) (nvidia_remediator_node_fence)"
-    given_up = "max by (node, repair, reason, hand_over) (nvidia_remediator_node_given_up)"
+    fences = f"max by (node, repair, checks, state) (nvidia_remediator_node_fence{{{CLUSTER}}})"
+    given_up = f"max by (node, repair, reason, hand_over) (nvidia_remediator_node_given_up{{{CLUSTER}}})"
     rows = f"1000 * {_repairs()}"
     latest = table(
         "Latest repair of each node",
@@ -89,17 +90,19 @@ def build() -> Dashboard:
             "Faulty nodes that take no new jobs. Those over the cap still take them.",
             "none",
             {
-                "Fenced": "max(nvidia_remediator_fenced_nodes)",
-                "Over the cap": "max(nvidia_remediator_unfenced_nodes)",
-                "Waiting for their jobs": "max(nvidia_remediator_repairs_waiting_for_jobs)",
+                "Fenced": f"max(nvidia_remediator_fenced_nodes{{{CLUSTER}}})",
+                "Over the cap": f"max(nvidia_remediator_unfenced_nodes{{{CLUSTER}}})",
+                "Waiting for their jobs": f"max(nvidia_remediator_repairs_waiting_for_jobs{{{CLUSTER}}})",
             },
-            {"Cap": "max(nvidia_remediator_fence_cap_nodes)"},
+            {"Cap": f"max(nvidia_remediator_fence_cap_nodes{{{CLUSTER}}})"},
         ),
         graph(
             "Hand-overs",
             "Nodes that were given up, by how far their hand-over is. One that is done goes when it is replaced.",
             "none",
-            {"{{hand_over}}": "count by (hand_over) (group by (node, hand_over) (nvidia_remediator_node_given_up))"},
+            {
+                "{{hand_over}}": f"count by (hand_over) (group by (node, hand_over) (nvidia_remediator_node_given_up{{{CLUSTER}}}))"
+            },
         ),
     ]
     fleet = [
@@ -107,8 +110,8 @@ def build() -> Dashboard:
             "Budget",
             "Nodes cordoned for a repair. A line that rests on the limit may be a node that never came back.",
             "none",
-            {"Disrupted": "max(nvidia_remediator_disrupted_nodes)"},
-            {"Budget": "max(nvidia_remediator_budget_nodes)"},
+            {"Disrupted": f"max(nvidia_remediator_disrupted_nodes{{{CLUSTER}}})"},
+            {"Budget": f"max(nvidia_remediator_budget_nodes{{{CLUSTER}}})"},
         ),
         graph(
             "Open repairs",
@@ -116,7 +119,7 @@ def build() -> Dashboard:
             "none",
             {
                 "{{phase}}": "max by (phase) (nvidia_remediator_repairs"
-                '{phase=~"Pending|AwaitingApproval|Queued|Draining|Repairing|Verifying"})'
+                f'{{{CLUSTER}, phase=~"Pending|AwaitingApproval|Queued|Draining|Repairing|Verifying"}})'
             },
         ),
     ]
@@ -125,13 +128,13 @@ def build() -> Dashboard:
             "Repairs finished in the last hour",
             "Many NotNeeded point to an alert that is too eager.",
             "none",
-            {"{{phase}}": "sum by (phase) (increase(nvidia_remediator_repairs_finished_total[1h]))"},
+            {"{{phase}}": f"sum by (phase) (increase(nvidia_remediator_repairs_finished_total{{{CLUSTER}}}[1h]))"},
         ),
         graph(
             "Alerts received in the last hour",
             "By what came of them. unknown_node means that the alerts' node label is missing, or is no Node's name.",
             "none",
-            {"{{outcome}}": "sum by (outcome) (increase(nvidia_remediator_alerts_total[1h]))"},
+            {"{{outcome}}": f"sum by (outcome) (increase(nvidia_remediator_alerts_total{{{CLUSTER}}}[1h]))"},
         ),
     ]
     return layout.dashboard(

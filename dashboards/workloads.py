@@ -150,7 +150,9 @@ def build() -> Dashboard:
         ],
         sort="Utilisation",
     )
-    namespaces = layout.variable("namespace", "Namespace", "label_values(nvidia_smi_gpu_allocation_info, namespace)")
+    namespaces = layout.variable(
+        "namespace", "Namespace", f"label_values(nvidia_smi_gpu_allocation_info{{{layout.CLUSTER}}}, namespace)"
+    )
     return layout.dashboard(
         "nvidia-gpu-workloads",
         "NVIDIA GPU / Workloads",

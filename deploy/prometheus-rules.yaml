@@ -1343,3 +1343,60 @@ groups:
       description: Transfers to it are slower than they should be. Drain the node, and reseat the GPU and its riser.
       runbook: docs/alerts.md#nvidiagpupcielinknarrow
       summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} works on only {{ $value }} PCIe lanes
+- name: nvidia-gpu-reliability
+  rules:
+  - expr: |
+      max by (cluster, node) (
+        nvidia_host_gpus{node!=""} > 0
+        or count by (cluster, node) (group by (cluster, node, uuid) (nvidia_smi_gpu_up{node!=""}))
+      )
+  - expr: |
+      max by (cluster, node) (
+        label_replace(max_over_time(node:nvidia_gpus_seen:count[1h]), "span", "hour", "", "")
+        or max_over_time(node:nvidia_gpus_seen:count[7d:1h])
+      )
+      and on (cluster, node) up
+  - expr: |
+      topk by (cluster, node) (1, group by (cluster, node, state, cause) (label_replace(
+        label_replace(
+          nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Failed", held="true"}, "state", "held", "", ""
+        )
+        or on (cluster, node) label_replace(
+          nvidia_remediator_repair_phase_start_timestamp_seconds{phase=~"Draining|Repairing|Verifying"},
+          "state", "repair", "", ""
+        )
+        or on (cluster, node) label_replace(
+          nvidia_remediator_node_fence{state=~"Fenced|Cordoned"}, "state", "fenced", "", ""
+        ),
+        "cause", "$1", "checks", "(.*)"
+      )))
+      * on (cluster, node) group_left () node:nvidia_gpus_expected:count
+  - expr: |
+      (
+        sum by (cluster, node) (max by (cluster, node, uuid) (nvidia_smi_gpu_up{node!=""}))
+        unless on (cluster, node) node:nvidia_gpus_withheld:count
+      )
+      or on (cluster, node) 0 * node:nvidia_gpus_expected:count
+  - expr: |
+      node:nvidia_gpus_withheld:count
+      or (
+        label_replace(label_replace(
+          count by (cluster, node) (max by (cluster, node, uuid) (nvidia_smi_gpu_up{node!=""}) == 0),
+          "state", "lost", "", ""), "cause", "not_answering", "", "")
+        or label_replace(label_replace(
+          (
+            node:nvidia_gpus_expected:count
+              - on (cluster, node) count by (cluster, node) (group by (cluster, node, uuid) (nvidia_smi_gpu_up))
+            or on (cluster, node) 1 * node:nvidia_gpus_expected:count
+          ) > 0,
+          "state", "absent", "", ""), "cause", "not_reported", "", "")
+      ) unless on (cluster, node) node:nvidia_gpus_withheld:count
+  - expr: |
+      (time() - node:nvidia_gpu_outage_start:timestamp_seconds > 150)
+      and on (cluster, node) (node:nvidia_gpus_available:count >= on (cluster, node) node:nvidia_gpus_expected:count)
+  - expr: |
+      (
+        1 * node:nvidia_gpu_outage_start:timestamp_seconds
+        or on (cluster, node) time() + 0 * node:nvidia_gpus_expected:count
+      )
+      and on (cluster, node) (node:nvidia_gpus_available:count < on (cluster, node) node:nvidia_gpus_expected:count)

@@ -149,6 +149,8 @@ host:
       enabled: false
     ipmiPowerSupplyFailed:
       enabled: false
+    reliability:
+      enabled: true
     versionSpread:
       enabled: true
       maxVersions: 1

@@ -410,6 +410,9 @@ host:
     ipmiPowerSupplyFailed:
       # -- The same for a power supply
       enabled: false
+    reliability:
+      # -- Record the availability of each node's GPUs, for the reliability dashboard
+      enabled: true
     versionSpread:
       # -- Alert when the fleet has run too many driver or toolkit versions for a day
       enabled: true

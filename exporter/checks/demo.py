@@ -97,8 +97,8 @@ _DRIFT: dict[str, Callable[[f.Facts], f.Facts]] = {
 FAULTS = (*_DRIFT, *_XIDS)
 
 
-def _yesterdays_reset() -> GpuEvent:
-    gpu = GpuEvent(int(time.time()) - 86400, ADDRESSES[2], "GPU-de300000-0000-4000-8000-000000000002", "0000000000002")
+def _earlier_reset() -> GpuEvent:
+    gpu = GpuEvent(int(time.time()) - 1200, ADDRESSES[2], "GPU-de300000-0000-4000-8000-000000000002", "0000000000002")
     return replace(gpu, run="000001", repairs=("gpu_reset",), result="succeeded", own_fault=True)
 
 
@@ -114,7 +114,7 @@ class DemoMonitor:
         for name, drift in _DRIFT.items():
             facts = drift(facts) if name in names else facts
         if "gpu_needs_reset" in names:
-            facts = replace(facts, gpu_history=(_yesterdays_reset(),))
+            facts = replace(facts, gpu_history=(_earlier_reset(),))
         self._report = evaluate(facts)
 
     def start(self) -> None:

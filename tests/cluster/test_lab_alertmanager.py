@@ -83,7 +83,8 @@ def deliveries(server, receivers, alerts):
 def test_people_get_the_same_alerts_with_the_remediator_on_as_off(bed, releases, tmp_path, tree):
     groups = one(releases["off"], "PrometheusRule", GPU)["spec"]["groups"]
     where = {"node": "a", "namespace": NAMESPACE}
-    alerts = [{"alertname": rule["alert"]} | rule["labels"] | where for group in groups for rule in group["rules"]]
+    rules = [rule for group in groups for rule in group["rules"] if "alert" in rule]
+    alerts = [{"alertname": rule["alert"]} | rule["labels"] | where for rule in rules]
     bed.add_node("a")
     got = {}
     for name, objects in releases.items():

@@ -23,6 +23,7 @@ def interpolate(query, **variables):
         "__interval": "1s",
         "__interval_ms": "1000",
         "__rate_interval": "1m",
+        "cluster": "",
         "namespace": ".*",
         **variables,
     }

@@ -5,6 +5,8 @@ import yaml
 from tests.chart.helm import render
 from tools.rules import SOURCES
 
+RECORDING_RULES = SOURCES.parent / "recording-rules.yaml"
+
 
 def sources():
     return [rule for path in sorted(SOURCES.glob("*.yaml")) for rule in yaml.safe_load(path.read_text())["rules"]]
@@ -19,7 +21,7 @@ def rendered(values=None, **options):
 
 
 def by_name(spec):
-    return {rule["alert"]: rule for group in spec["groups"] for rule in group["rules"]}
+    return {rule["alert"]: rule for group in spec["groups"] for rule in group["rules"] if "alert" in rule}
 
 
 def switched(rules, enabled, values=None):

@@ -39,10 +39,29 @@ def test_links_name_real_dashboards_variables_and_columns(board):
     for panel, url in links:
         target = BOARDS[re.match(r"/d/([\w-]+)\?", url)[1]]
         given = dict(re.findall(r"var-(\w+)=\$\{__data\.fields\.(\w+)\}", url))
-        assert given.keys() | {"datasource"} == {variable["name"] for variable in target["templating"]["list"]}
+        assert given.keys() | set(re.findall(r"\$\{(\w+):queryparam\}", url)) == {
+            variable["name"] for variable in target["templating"]["list"]
+        }
         assert set(given.values()) <= set(columns(panel).values())
 
 
+@each_board
+def test_every_selector_keeps_to_the_chosen_cluster(board):
+    _, cluster, *variables = board["templating"]["list"]
+    assert cluster["name"] == "cluster"
+    queries = [target["expr"] for panel in panels(board) for target in panel["targets"]]
+    for query in (*queries, *(variable["query"] for variable in variables)):
+        rest = re.sub(r'[\w:]*\{[^{}]*cluster="\$cluster"[^{}]*\}', "", query)
+        assert not re.search(r"nvidia_|ALERTS|\bup\b|\{", rest), query
+
+
+@each_board
+def test_every_table_is_cut_after_it_is_sorted(board):
+    for panel in panels(board):
+        assert panel["type"] != "table" or [step["id"] for step in panel["transformations"][-2:]] == ["sortBy", "limit"]
+
+
+OF_RULES = {"Availability": "percentunit", "GPU hours lost": "short", "Mean time to repair": "s"}
 UNITS = {"_ratio": "percentunit", "_watts": "watt", "_hz": "hertz", "_per_second": "Bps", "_seconds": "s"}
 
 
@@ -60,6 +79,8 @@ def test_units_fit_the_metrics(board):
                 expected = "celsius"
             if "allocation_info" in target["expr"]:
                 expected = "short"  # GPUs, which can be held in part
+            if board["uid"] == "nvidia-gpu-reliability":
+                expected = OF_RULES.get(panel["title"], "none")
             assert panel["fieldConfig"]["defaults"]["unit"] == expected, panel["title"]
 
 
@@ -121,8 +142,11 @@ def test_that_check_would_notice_a_wrong_key_and_a_wrong_option(tmp_path):
 @pytest.mark.lab
 def test_the_chart_hands_them_to_the_sidecar():
     values = {"enabled": True, "label": "boards", "labelValue": "yes", "annotations": {"grafana_folder": "GPUs"}}
-    (found,) = [item for item in render({"grafanaDashboard": values}) if "boards" in item["metadata"]["labels"]]
-    assert (found["kind"], found["metadata"]["labels"]["boards"]) == ("ConfigMap", "yes")
-    assert found["metadata"]["annotations"] == values["annotations"]
-    assert {name.removesuffix(".json"): json.loads(text) for name, text in found["data"].items()} == BOARDS
-    assert len(json.dumps(found)) < 256 * 1024, "`kubectl apply` would refuse it; split the ConfigMap"
+    found = [item for item in render({"grafanaDashboard": values}) if "boards" in item["metadata"]["labels"]]
+    for item in found:
+        assert (item["kind"], item["metadata"]["labels"]["boards"]) == ("ConfigMap", "yes")
+        assert item["metadata"]["annotations"] == values["annotations"]
+        assert len(json.dumps(item)) < 256 * 1024, "`kubectl apply` would refuse it"
+    assert "nvidia-gpu-exporter-dashboards" in [item["metadata"]["name"] for item in found]
+    files = {name: text for item in found for name, text in item["data"].items()}
+    assert {name.removesuffix(".json"): json.loads(text) for name, text in files.items()} == BOARDS

@@ -10,8 +10,10 @@ import pytest
 import yaml
 
 from tests.cluster.scrape_target import controller_metrics
+from tests.lab.process import wait_for
 from tests.monitoring.boards import BOARDS, columns, interpolate, panel, panels
 from tests.monitoring.prometheus import scraping
+from tests.monitoring.rules import RECORDING_RULES
 from tests.serving import serve
 
 pytestmark = pytest.mark.lab
@@ -41,7 +43,9 @@ def prometheus(tmp_path_factory):
             for node, exporter in (("well", well), ("broken", broken))
             for pod in ("old", "new")
         ]
-        with scraping(directory, [*targets, (repairs, {})], honor_labels=True) as prometheus:
+        recorded = yaml.safe_load(RECORDING_RULES.read_text())["groups"][0] | {"interval": "1s"}
+        with scraping(directory, [*targets, (repairs, {})], [recorded], honor_labels=True) as prometheus:
+            wait_for("the recording rules", lambda: len(prometheus.query("node:nvidia_gpus_available:count")) == 2)
             yield prometheus
 
 
@@ -60,7 +64,8 @@ def first_query(prometheus, uid, title, **variables):
 
 def test_the_variables_offer_every_node_and_gpu(prometheus):
     for board in BOARDS.values():
-        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", board["templating"]["list"][1]["query"]).groups()
+        query = interpolate(board["templating"]["list"][2]["query"])
+        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", query).groups()
         assert prometheus.ask(f"label/{label}/values", **{"match[]": selector}) == ["broken", "well"]
     assert len(gpu_choices(prometheus, "broken")) == 8
 

@@ -158,7 +158,8 @@ def test_each_alert_has_a_switch_of_its_own(bit):
 
 
 def test_with_every_alert_off_no_empty_group_is_left():
-    assert rules.rendered(rules.switched(rules.sources(), enabled=False)) == {"groups": []}
+    values = {"host": {"rules": {"reliability": {"enabled": False}}}}
+    assert rules.rendered(rules.switched(rules.sources(), enabled=False, values=values)) == {"groups": []}
 
 
 @pytest.mark.parametrize("helm", HELMS)

@@ -52,6 +52,9 @@ moves into the summary's group, ahead of it. The two then reach Alertmanager tog
   {{- end }}
   {{- $groups = append $groups (dict "name" $name "rules" $rules) }}
 {{- end }}
+{{- if .Values.host.rules.reliability.enabled }}
+  {{- $groups = concat $groups (.Files.Get "files/recording-rules.yaml" | fromYaml).groups }}
+{{- end }}
 {{- toYaml (dict "groups" $groups) }}
 {{- end }}
 
