@@ -1,4 +1,4 @@
-"""Running jobs are spared, approvals hold until the repair begins, and only real failures count. See docs/fence.md."""
+"""Running jobs are spared, approvals hold until the repair begins, and only real failures count. See docs/jobs.md."""
 
 from dataclasses import replace
 from datetime import timedelta

@@ -81,6 +81,20 @@ def test_the_pause_joins_each_term_of_a_users_affinity_and_spares_the_host_pod()
     assert pod(objects, "DaemonSet", HOST)["affinity"] == affinity
 
 
+def test_our_pods_tolerate_the_fence_beside_the_users_tolerations():
+    theirs = {"key": "dedicated", "operator": "Exists"}
+    ours = {"key": names.FENCE, "operator": "Exists", "effect": "NoSchedule"}
+    objects = render(nested(ON | {"tolerations": [theirs]}))
+    assert [pod(objects, "DaemonSet", name)["tolerations"] for name in (GPU, HOST)] == 2 * [[theirs, ours]]
+    assert ours in pod(objects, "Deployment", CONTROLLER)["tolerations"]
+
+
+def test_the_fences_values_reach_the_policy(tmp_path):
+    given = {"fenceOnly": True, "policy": {"fence": {"maxNodes": 7, "extraChecks": ["packages_broken"]}}}
+    found = loaded(render({"remediator": {"enabled": True, **given}}), tmp_path)
+    assert (found.fence_only, found.fence.cap(100), found.takes_up("packages_broken")) == (True, 7, True)
+
+
 def test_values_reach_the_policy(tmp_path):
     given = {"repairs": {"reboot": False}, "maxDisrupted": 1000000 - 1, "drain": {"waitForJobs": 0}}
     found = loaded(render({"remediator": {"enabled": True, "dryRun": True, "policy": given}}), tmp_path)
@@ -95,6 +109,7 @@ def test_values_reach_the_policy(tmp_path):
         ({"remediator.policy.maxDisrupted": 0}, "maxDisrupted"),
         ({"remediator.policy.timeouts.drain": 30}, "drain"),
         ({"remediator.dryrun": True}, "dryrun"),
+        ({"remediator.fenceOnly": True, "remediator.policy.fence.enabled": False}, "would do nothing"),
         ({INHIBIT: True}, "would starve the remediator"),
         ({INHIBIT: True, "prometheusRule.enabled": True, WEBHOOK_ROUTE: True}, "would starve the remediator"),
         ({"remediator.alertmanager.existingSecret": "reader"}, "needs remediator.alertmanager.urls"),
