@@ -182,7 +182,7 @@ def test_under_the_operator_a_failed_remap_ends_in_a_quarantine_that_outlasts_an
     name = next_incident(node, before)
     status = reaches(node, name, "Failed")
     assert (status["reason"], status["held"]) == ("Quarantined", True)
-    assert "serial 1650000000001" in status["message"]
+    assert "serial 1650000000001" in status["attempts"][0]["steps"][0]["detail"]
 
     node.cluster.kubectl("uncordon", NAME)  # as the Operator's driver manager does at each boot
     wait_for("a new cordon", lambda: node.cluster.get("node", NAME)["spec"].get("unschedulable"))
