@@ -23,12 +23,12 @@ from tests.lab.host import Host
 from tests.vm import disk
 
 GPU = "0000:00:10"
-TIMEOUT = 600  # for any one step; emulated code runs tens of times slower than native code
+TIMEOUT = 900  # for any one step; emulated code runs tens of times slower than native code
 
 _AGENT_PORT, _MONITOR_PORT = 7001, 7002  # on the lab host's own loopback
 _CONSOLE = "/run/console.log"
 _MACHINE = f"""
-    qemu-system-x86_64 -accel tcg -machine graphics=off -m 768 -nodefaults -nic none
+    qemu-system-x86_64 -accel tcg -machine graphics=off -m 768 -nodefaults -nic none -no-reboot
     -display none -serial file:{_CONSOLE}
     -device edu,addr=10 -device ide-hd,drive=boot,bootindex=0 -device virtio-blk-pci,drive=root,bootindex=1
     -device virtio-serial-pci -device virtserialport,chardev=agent,name=org.qemu.guest_agent.0
@@ -74,11 +74,19 @@ class _Channel:
 
 
 class Guest:
-    """A running guest."""
+    """A guest whose disks are in the lab host's /vm. `cleanup` ends its qemu."""
 
-    def __init__(self, host, agent):
-        self._host = host
-        self._agent = agent
+    def __init__(self, host, log, cleanup):
+        self._host, self._log, self._cleanup = host, log, cleanup
+        cleanup.callback(self._print_output)
+
+    def power_on(self, *options):
+        drives = []
+        for name in ("boot", "root"):
+            drives += ["-drive", f"id={name},file=/vm/{name}.img,format=raw,if=none,cache=unsafe"]
+        qemu = self._host.serving(*_MACHINE.split(), *drives, *options, log=self._log)
+        self._qemu = self._cleanup.enter_context(qemu)
+        self._agent = self._cleanup.enter_context(contextlib.closing(_Channel(self._host, _AGENT_PORT)))
 
     def start(self, *argv, input=b""):
         """Start a command as root, and return its process id without waiting."""
@@ -123,49 +131,50 @@ class Guest:
         return self.read("/proc/sys/kernel/random/boot_id")
 
     @property
-    def boots(self):
-        """How many times the kernel has started since qemu did, as seen from outside on the serial console."""
-        return self.console.count(disk.BOOT_GREETING)
-
-    @property
     def console(self):
         return (self._host.root / _CONSOLE.lstrip("/")).read_text(errors="replace")
 
-    def wait_for_boot(self, number):
-        """Wait until the kernel has started `number` times, and systemd has started every unit."""
-        process.wait_for("the kernel to start", lambda: self.boots >= number, TIMEOUT)
+    def wait_for_reboot(self):
+        """Wait until the guest's kernel resets the machine, and see it through the firmware and GRUB.
+
+        qemu exits at the reset, and a new one starts on the same disks. The old one would still hold its translations
+        of Linux's code, and check them at every byte that GRUB writes over it, which takes longer than any time-out.
+        """
+        process.wait_for("the guest to reboot", lambda: self._qemu.poll() is not None, TIMEOUT)
+        assert "reboot: Restarting system" in self.console
+        self._print_output()
+        self.power_on()
+        self.wait_for_boot()
+
+    def wait_for_boot(self):
+        """Wait until the kernel has started, and systemd has started every unit."""
+        process.wait_for("the kernel to start", lambda: disk.BOOT_GREETING in self.console, TIMEOUT)
         self.wait_for_agent()
         self.run("systemctl", "is-system-running", "--wait")
 
     def wait_for_agent(self):
         process.wait_for("the guest agent", lambda: self._agent.ask("guest-ping", timeout=5) == {}, TIMEOUT)
 
+    def _print_output(self):
+        print(f"qemu said:\n{self._log.read_text()}\nThe guest's console:\n{self.console}")
+
 
 @contextlib.contextmanager
 def running(log):
     """Wake a copy of the booted machine for the length of a `with` block. qemu's own messages go to `log`."""
-    with Host(disk.root(), shares={"/vm": _booted_machine()}) as host:
-        wake = ("-snapshot", "-incoming", "exec:cat /vm/memory")
-        with _qemu(host, "/vm", log, *wake) as guest:
-            guest.wait_for_agent()
-            guest.run("date", f"--set=@{time.time():.0f}")
-            yield guest
+    with _copy_of(_booted_machine(), log) as (_, guest):
+        guest.power_on("-incoming", "exec:cat /original/memory")
+        guest.wait_for_agent()
+        guest.run("date", f"--set=@{time.time():.0f}")
+        yield guest
 
 
 @contextlib.contextmanager
-def _qemu(host, directory, log, *options):
-    drives = []
-    for name in ("boot", "root"):
-        drives += ["-drive", f"id={name},file={directory}/{name}.img,format=raw,if=none,cache=unsafe"]
-    with (
-        host.serving(*_MACHINE.split(), *drives, *options, log=log),
-        contextlib.closing(_Channel(host, _AGENT_PORT)) as agent,
-    ):
-        guest = Guest(host, agent)
-        try:
-            yield guest
-        finally:
-            print(f"qemu said:\n{log.read_text()}\nThe guest's console:\n{guest.console}")
+def _copy_of(disks, log):
+    with Host(disk.root(), shares={"/original": disks}) as host, contextlib.ExitStack() as cleanup:
+        host.run("mkdir", "/vm")
+        host.run("cp", "--sparse=always", "/original/boot.img", "/original/root.img", "/vm")
+        yield host, Guest(host, log, cleanup)
 
 
 @functools.cache
@@ -176,13 +185,12 @@ def _booted_machine():
 
 
 def _boot_and_save(disks, directory):
-    with Host(disk.root(), shares={"/disks": disks}) as host:
-        host.run("cp", "--recursive", "--sparse=always", "/disks", "/vm")
-        with _qemu(host, "/vm", directory / "qemu.log") as guest:
-            guest.wait_for_boot(1)
-            guest.run("update-grub")
-            guest.run("sync")
-            _save_memory(host, "/vm/memory")
+    with _copy_of(disks, directory / "qemu.log") as (host, guest):
+        guest.power_on()
+        guest.wait_for_boot()
+        guest.run("update-grub")
+        guest.run("sync")
+        _save_memory(host, "/vm/memory")
         disk.copy_out(host, ["/vm/boot.img", "/vm/root.img", "/vm/memory"], directory)
 
 

@@ -58,7 +58,7 @@ def test_a_repair_resumes_after_its_reboot_and_is_verified(guest):
     node.log_xid(guest, GPU_HAS_FALLEN_OFF_THE_BUS)
 
     guest.start(*node.A_DAY_AFTER_BOOT, "nvidia-gpu-remediator", "apply", "gpu_needs_reboot", "--yes", "--reboot")
-    guest.wait_for_boot(1)
+    guest.wait_for_reboot()
 
     assert guest.boot_id != boot_id
     assert f"BOOT_IMAGE=/boot/vmlinuz-{kernel} " in guest.read("/proc/cmdline")
