@@ -8,9 +8,14 @@ from exporter.checks.verdict import Condition, Verdict, counted, failed, passed,
 from exporter.host import boot_state, devices
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.boot import Autoload, Devices, LicenceDaemon
+from exporter.host.facts.owners import CONTAINER_HOST
 
 CREATE_UVM_NODES = ("nvidia-modprobe", "--unified-memory", "--create-nvidia-device-file=0")
 START_LICENCE_DAEMON = ("systemctl", "enable", "--now", boot_state.LICENCE_UNIT)
+_PASS_DEVICES_IN = (
+    f"Have the host run `nvidia-smi -L && {shlex.join(CREATE_UVM_NODES)}` at each boot, before the container starts. "
+    "Pass the devices in, and restart the container."
+)
 
 
 def _hosts_own_module(facts: Facts) -> str:
@@ -25,7 +30,14 @@ def _hosts_own_module(facts: Facts) -> str:
     return ""
 
 
+def _in_a_container(facts: Facts) -> bool:
+    return known(facts.owners).driver == CONTAINER_HOST and known(facts.loaded) is not None
+
+
 HOSTS_OWN_MODULE = Condition("the host's own driver, loaded from its disk", _hosts_own_module)
+HOSTS_OWN_MODULE_OR_CONTAINER = Condition(
+    f"{HOSTS_OWN_MODULE.text}, or a container", lambda facts: "" if _in_a_container(facts) else _hosts_own_module(facts)
+)
 VGPU = Condition("a vGPU", lambda facts: "" if known(known(facts.boot).licence_daemon) else "no GPU is a vGPU")
 
 
@@ -39,6 +51,8 @@ def device_nodes_missing(facts: Facts) -> Verdict:
     if known(facts.pci).bindings and not any(gpu.driver == "nvidia" for gpu in known(facts.pci).gpus):
         return skipped("the driver holds no GPU")
     lack = f"{', '.join(state.missing)} {'is' if len(state.missing) == 1 else 'are'} missing"
+    if _in_a_container(facts):
+        return warned(f"{lack} in this container, so CUDA cannot start", _PASS_DEVICES_IN)
     if obstacle := against_uvm(facts):
         return failed(f"{lack}, and {obstacle.reason}", obstacle.advice)
     reason = _why_first_use_fails(facts, state)
@@ -122,18 +136,19 @@ def vgpu_unlicensed(facts: Facts) -> Verdict:
 
 
 def _why_first_use_fails(facts: Facts, state: Devices) -> str:
+    them = "it" if len(state.missing) == 1 else "them"
     cdi = maybe(facts.cdi)
     for spec in cdi.specs if cdi else ():
         if spec.effective and set(state.missing).intersection(spec.missing_paths):
-            return f"a container that uses {spec.path} cannot create them"
+            return f"a container that uses {spec.path} cannot create {them}"
     if state.toolkit_setting:
-        return f"a container cannot create them, since the toolkit runs with {state.toolkit_setting}"
+        return f"a container cannot create {them}, since the toolkit runs with {state.toolkit_setting}"
     if state.helper_is_setuid:
         return ""
     if state.slurm:
-        return "a Slurm job cannot create them without a setuid nvidia-modprobe"
+        return f"a Slurm job cannot create {them} without a setuid nvidia-modprobe"
     if not state.helper and not known(facts.runtimes):
-        return "only root can create them, since nvidia-modprobe is not installed"
+        return f"only root can create {them}, since nvidia-modprobe is not installed"
     return ""
 
 

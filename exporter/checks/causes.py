@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from exporter.checks import commands, obstacles, safety
 from exporter.checks.obstacles import Explanation
-from exporter.checks.verdict import counted
 from exporter.host import hardware
 from exporter.host import kernel as kernel_log
 from exporter.host.facts import Facts, Fault, Kernel, PciDevice, attempt, known, maybe
@@ -30,6 +29,14 @@ _LASTING_ADVICE = {
     "gpu_unsupported": "Install a driver that supports it. A vGPU needs NVIDIA's vGPU guest driver.",
     "power_cable_missing": "Power the node off, and connect the cable.",
 }
+_OTHER_DRIVER = "Install a driver that meets those needs. Loading this one again would not help."
+_BUILD_AGAIN = "Build the driver's modules again, against the headers and drivers that this kernel runs with."
+# Words in the kernel's refusal of a module that call for something else than a build.
+_REFUSAL_ADVICE = {
+    "invalid for parameter": "Correct that option in /etc/modprobe.d or on the kernel command line, and load it again.",
+    "Missing ENDBR": "Install a newer driver, or add ibt=off to the kernel command line. Then reboot.",
+}
+_OPEN_IS_UNREADY = "OpenRmEnableUnsupportedGpus"  # the parameter that early open modules name as they refuse a GPU
 _NO_FIRMWARE = "No firmware image found"  # what the driver logs when it cannot do without
 
 
@@ -72,10 +79,15 @@ def not_starting(facts: Facts, gpu: PciDevice) -> Explanation | None:
     failure = faults.get("rm_init_failed") or faults.get("probe_failed")
     if firmware := _firmware_fault(facts, faults):
         return firmware
+    if failure and _OPEN_IS_UNREADY in failure.quote:
+        advice = f"Install the proprietary module or a newer driver, or set NVreg_{_OPEN_IS_UNREADY}=1."
+        return Explanation("this release of the open module drives only data center GPUs", advice, lasting=True)
     if failure:
         return Explanation(_quoted(failure))
+    if _fell_off_the_bus(facts, gpu):
+        return Explanation(f"GPU {gpu.address} has fallen off the bus")
     exclusion = maybe(obstacles.boot(facts).gpu_exclusion)
-    if exclusion and gpu.driver == "nvidia" and not _fell_off_the_bus(facts, gpu):
+    if exclusion and gpu.driver == "nvidia":
         advice = "Take the GPU's UUID out of that line, or switch this check off."
         return Explanation(f"{exclusion} tells the driver to exclude some GPUs", advice, lasting=True)
     return None
@@ -96,7 +108,7 @@ def refusal_of(facts: Facts, kind: str) -> Explanation | None:
     """Return the kernel's refusal of a module, unless that module's file has changed since."""
     for fault in _logged(facts):
         if fault.kind == kind and not _is_outdated(facts, fault):
-            advice = "Build the driver's modules again, against the headers and drivers that this kernel runs with."
+            advice = next((text for words, text in _REFUSAL_ADVICE.items() if words in fault.quote), _BUILD_AGAIN)
             return Explanation(f'the kernel refused the module ("{fault.quote}")', advice, lasting=True)
     return None
 
@@ -134,7 +146,7 @@ def _unloadable_file(facts: Facts, kernel: Kernel) -> Iterator[Explanation]:
         yield Explanation(rejection, commands.SIGN_MODULE, lasting=True)
     for gpu in known(facts.pci).gpus:
         if need := hardware.unmet_need(gpu.device, version, kernel.module.flavour):
-            yield Explanation(f"the installed driver is {version}, but GPU {gpu.address} {need}")
+            yield Explanation(f"the installed driver is {version}, but GPU {gpu.address} {need}", _OTHER_DRIVER)
     if not kernel.module.indexed:
         yield Explanation(f"modules.dep omits {kernel.module.path}", "Run `depmod && modprobe nvidia`.")
 
@@ -176,12 +188,23 @@ def _refused_by_the_kernel(facts: Facts) -> Iterator[Explanation]:
         yield refusal
     # These lines keep the module out only if they concern every GPU.
     gpus = known(facts.pci).gpus
-    failures = {fault.slot: fault for fault in faults if fault.kind == "probe_failed"}
-    if gpus and all(gpu.slot in failures for gpu in gpus):
-        own = {fault.kind: fault for fault in faults if fault.slot == gpus[0].slot}
-        advice = "Remove the cause, and run `modprobe nvidia`."
-        reason = f'the driver could take none of {counted(len(gpus), "GPU")} ("{failures[gpus[0].slot].quote}")'
-        yield _lasting_fault(facts, gpus[0], own) or Explanation(reason, advice, lasting=True)
+    found = [_why_not_taken(facts, gpu, {each.kind: each for each in faults if each.slot == gpu.slot}) for gpu in gpus]
+    if all(found):
+        yield from filter(None, found[:1])
+
+
+def _why_not_taken(facts: Facts, gpu: PciDevice, faults: dict[str, Fault]) -> Explanation | None:
+    failure = faults.get("probe_failed")
+    if (failure or "bar_invalid" in faults) and (lasting := _lasting_fault(facts, gpu, faults)):
+        return lasting
+    if failure is None:
+        return None
+    count = len(known(facts.pci).gpus)
+    reason = f"the driver could take {'no GPU' if count == 1 else f'none of {count} GPUs'}"
+    if _fell_off_the_bus(facts, gpu):
+        advice = "Reboot once. If that does not help, power-cycle the node and reseat the GPU."
+        return Explanation(f"{reason}, since {gpu.address} has fallen off the bus", advice, lasting=True)
+    return Explanation(f'{reason} ("{failure.quote}")', "Remove the cause, and run `modprobe nvidia`.", lasting=True)
 
 
 def _lasting_fault(facts: Facts, gpu: PciDevice, faults: dict[str, Fault]) -> Explanation | None:

@@ -28,6 +28,8 @@ def stale(facts: Facts) -> Verdict:
     else:
         spec = next(spec for spec in effective if spec.path in problems)
         summary = f"{spec.path} {'cannot be parsed' if spec.invalid else 'no longer matches this node'}"
+        if not spec.invalid:
+            summary += f": {problems[spec.path][0]}"
         fix = _regenerate(cdi, spec)
     evidence += [f"{spec.path} is outranked, and has no effect" for spec in cdi.specs if not spec.effective]
     if not _is_read(facts):

@@ -6,18 +6,33 @@ from exporter.host.facts.owners import WINDOWS
 from exporter.host.root import UnreadableError
 
 
+def _kept_outside(facts: Facts) -> str:
+    owners = maybe(facts.owners)
+    return "this container was given no GPU" if owners and owners.gpus_kept_outside else ""
+
+
 def _gpu(facts: Facts) -> str:
-    return "" if known(facts.pci).gpus else "no NVIDIA compute GPU is on the bus"
+    return _kept_outside(facts) if known(facts.pci).gpus else "no NVIDIA compute GPU is on the bus"
+
+
+def _gpu_or_wsl(facts: Facts) -> str:
+    return "" if _is_wsl(facts) else _gpu(facts)
+
+
+def _is_wsl(facts: Facts) -> bool:
+    """WSL 2 shows no NVIDIA device on the bus, and has no module."""
+    owners = maybe(facts.owners)
+    return bool(owners and owners.driver == WINDOWS)
 
 
 def _compute_gpu(facts: Facts) -> str:
-    return "" if known(facts.pci).compute else "no compute GPU is on the bus"
+    return _kept_outside(facts) if known(facts.pci).compute else "no compute GPU is on the bus"
 
 
 def _gpu_now_or_before(facts: Facts) -> str:
     pci = known(facts.pci)
     if pci.gpus or (facts.expected.gpus and not pci.unwatched):  # one flag serves a fleet of several vendors
-        return ""
+        return _kept_outside(facts)
     history = known(facts.history)
     return "" if history.gpus or history.quarantined else _gpu(facts)
 
@@ -33,10 +48,7 @@ def _own_toolkit(facts: Facts) -> str:
 
 
 def _driver_in_use(facts: Facts) -> str:
-    owners = maybe(facts.owners)
-    if owners and owners.driver == WINDOWS:  # WSL 2 shows no NVIDIA device on the bus, and has no module
-        return ""
-    return GPU.unmet(facts) or LOADED.unmet(facts)
+    return "" if _is_wsl(facts) else GPU.unmet(facts) or LOADED.unmet(facts)
 
 
 def _visible_fabric_manager(facts: Facts) -> str:
@@ -63,6 +75,7 @@ def _rancher(facts: Facts) -> str:
 
 COMPUTE_GPU = Condition("a GPU of any vendor", _compute_gpu)
 GPU = Condition("an NVIDIA GPU", _gpu)
+GPU_OR_WSL = Condition("an NVIDIA GPU, or WSL 2", _gpu_or_wsl)
 ANY_GPU = Condition("an NVIDIA GPU of any age", lambda facts: "" if known(facts.pci).retired else _gpu(facts))
 GPU_NOW_OR_BEFORE = Condition("an NVIDIA GPU, present or expected", _gpu_now_or_before)
 OWN_DRIVER = Condition("a driver with no other owner", _own_driver)

@@ -228,6 +228,8 @@ def _judge_absence(facts: Facts, config: ContainerdConfig, name: str) -> Verdict
         evidence.append(f"--expect.runtime-class says that pods ask for {name}")
     elif not _files_count(facts):
         return skipped(f"containerd has no {name} handler, and {owner} may give pods their GPUs in another way")
+    elif containerd.only_for_nerdctl:
+        return skipped("nerdctl does not use CRI's handlers, and no kubelet is installed")
     elif _reads_specs(facts, config) and not config.ignored_handler:
         needed = known(containerd.handler_needed)
         if not needed:
@@ -324,6 +326,11 @@ def _add_handler(facts: Facts, containerd: Containerd) -> str:
     standalone = containerd.distribution == "containerd"
     if containerd.distribution in _SOURCES or (standalone and known(facts.owners).toolkit):
         return f"Add the handler to {_source(containerd)}, then run: {fix}"
+    if containerd.is_rancher and known(facts.owners).toolkit == OPERATOR:
+        return (
+            "In the GPU Operator's toolkit.env, set CONTAINERD_CONFIG and CONTAINERD_SOCKET to the paths of "
+            f"{containerd.distribution}'s own containerd. If they are right, run: {fix}"
+        )
     if standalone:
         fix = _APPLY
     return f"Install the container toolkit, then run: {fix}" if toolkit and not toolkit.runtime else fix

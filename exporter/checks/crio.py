@@ -3,6 +3,8 @@
 It has three: NVIDIA's runtime as a handler, NVIDIA's OCI hook, and CDI specs, which it always reads.
 """
 
+import posixpath
+
 from exporter.checks.verdict import Condition, Verdict, failed, passed, skipped
 from exporter.host.crio import LOW_LEVEL_RUNTIMES, TOOLKIT_CONFIG, UNIT
 from exporter.host.facts import Facts, known, maybe
@@ -73,10 +75,20 @@ def runtime_missing(facts: Facts) -> Verdict:
     cdi = known(facts.cdi)
     if cdi.specs or cdi.others:
         return passed("CRI-O has no nvidia handler, and needs none: it reads CDI specs by itself")
+    if crio.unread_hook and _operator_is_stuck(facts):
+        directory = posixpath.dirname(crio.unread_hook)
+        summary = f"CRI-O does not run the GPU Operator's OCI hook, since its hooks_dir leaves out {directory}"
+        return failed(summary, f"Add it to hooks_dir under {crio.drop_in_directory}, then run: {RESTART}", evidence)
     if owner := known(facts.owners).toolkit:
         return skipped(f"{owner} chooses how CRI-O gives a pod its GPUs")
     summary = "CRI-O has no nvidia handler, no OCI hook and no CDI spec, so no pod can get a GPU"
     return failed(summary, add, evidence)
+
+
+def _operator_is_stuck(facts: Facts) -> bool:
+    operator = maybe(facts.operator)
+    progress = maybe(operator.progress) if operator else None
+    return bool(progress and progress.state == "stuck")
 
 
 def restart_pending(facts: Facts) -> Verdict:

@@ -84,6 +84,8 @@ def _config_fault(facts: Facts) -> tuple[str, str] | None:
     if runtime := runtime_without_program(config):
         summary = f"Docker's runtime {runtime.name} runs {runtime.path or 'no path'}, which is not there"
         return summary, f"Install that program, or correct its path in {runtime.source or UNIT}{then}"
+    if leftover := leftover_toolkit(facts):
+        return leftover, f"Install the container toolkit, and set the runtime's path to its program{then}"
     if need := why_it_needs_the_runtime(facts):
         return f"Docker has no nvidia runtime, and {need}", f"Add it to {docker.config_path}{then}"
     return None
@@ -135,6 +137,18 @@ def runtime_without_program(config: DockerConfig) -> OciRuntime | None:
     """Return a runtime whose program is gone, if it is NVIDIA's or the default."""
     gone = (runtime for runtime in config.runtimes if not runtime.exists)
     return next((runtime for runtime in gone if runtime.is_nvidia or runtime.name == config.default_runtime), None)
+
+
+def leftover_toolkit(facts: Facts) -> str:
+    """Say so if Docker runs a toolkit that the GPU Operator left behind, and that looks for the Operator's driver."""
+    docker, owners = of(facts), known(facts.owners)
+    runtime = nvidia_runtime(known(docker.config).runtimes)
+    if not runtime or not docker.absent_driver_root or owners.toolkit or owners.driver:
+        return ""
+    return (
+        f"Docker's runtime {runtime.name} is {runtime.path}, which the GPU Operator left over; "
+        f"it looks for the driver in {docker.absent_driver_root}, where there is none"
+    )
 
 
 def why_it_needs_the_runtime(facts: Facts) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from exporter.checks import causes, commands, conditions, obstacles, owned_driver, safety
 from exporter.checks.verdict import Condition, Verdict, counted, failed, passed, skipped, warned
 from exporter.host import hardware, vendors, versions
-from exporter.host.facts import Facts, Kernel, Pci, PciDevice, known, maybe
+from exporter.host.facts import Facts, Kernel, Libraries, Pci, PciDevice, known, maybe
 from exporter.host.root import UnreadableError
 
 _NOT_INSTALLED = "no driver is installed"
@@ -73,7 +73,7 @@ def version_mismatch(facts: Facts) -> Verdict:
     if not differing:
         if unnamed := [library.path for library in libraries.found if not library.version]:
             raise UnreadableError(f"the name of {unnamed[0]} does not tell its version")
-        return passed(f"the module and the libraries are both {loaded.version}")
+        return _shadowed(libraries, loaded.version) or passed(f"the module and the libraries are both {loaded.version}")
     evidence = [f"{library.name} is {library.path}" for library in libraries.found]
     kernel = maybe(facts.kernel)
     on_disk = maybe(kernel.module.version) if kernel and kernel.module else None
@@ -89,6 +89,19 @@ def version_mismatch(facts: Facts) -> Verdict:
     if cause:
         summary = f"{summary}: {cause.reason}"
     return failed(summary, fix, [*evidence, *_logged(facts, "api_mismatch")])
+
+
+def _shadowed(libraries: Libraries, version: str) -> Verdict | None:
+    """This only warns, since the loader's cache may be older than its config. No reload or reinstall would help."""
+    for library in libraries.shadows:
+        is_newer = versions.numbers(library.version) > versions.numbers(version)
+        if library.version == version or ("compat" in library.path and is_newer):  # that is what compat is for
+            continue
+        if library.version or "/stubs/" in library.path:
+            what = f"version {library.version}" if library.version else "only a stub"
+            summary = f"the loader's config puts {library.path}, which is {what}, ahead of driver {version}'s library"
+            return warned(summary, "Remove that copy, or its directory from /etc/ld.so.conf.d. Then run `ldconfig`.")
+    return None
 
 
 def _reload(facts: Facts, cause: obstacles.Explanation | None) -> str:
@@ -174,6 +187,10 @@ def nouveau_bound(facts: Facts) -> Verdict:
     if stubbed := _needlessly_stubbed(facts):
         summary = f"pci-stub holds {counted(len(stubbed), 'GPU')}, so the NVIDIA driver on this node has none"
         return warned(summary, "Unless they are for guests, remove pci-stub.ids from the boot's settings.", stubbed)
+    if wanted := _wanted_by_pods(facts):
+        summary = f"{wanted[0].driver} holds every GPU, so the NVIDIA pods that keep failing on this node have none"
+        fix = f"Unless they are for guests, remove the setting that gives them to {wanted[0].driver}, and reboot."
+        return warned(summary, fix, [gpu.address for gpu in wanted])
     held = [gpu.address for gpu in known(facts.pci).gpus if gpu.driver in causes.RIVALS]
     if not held:
         return passed("nouveau holds no GPU")
@@ -195,8 +212,17 @@ def _needlessly_stubbed(facts: Facts) -> list[str]:
     return [gpu.address for gpu in causes.passed_through(facts) if gpu.driver == "pci-stub"]
 
 
+def _wanted_by_pods(facts: Facts) -> list[PciDevice]:
+    """Return the GPUs that are kept for guests, if there is no other and the device or driver pod fails for it."""
+    plugin, operator = maybe(facts.device_plugin), maybe(facts.operator)
+    progress = maybe(operator.progress) if operator else None
+    plugin_fails = plugin and plugin.state == "unregistered" and plugin.error
+    driver_fails = progress and progress.state == "stuck" and progress.stage == "driver" and progress.error
+    return causes.passed_through(facts) if (plugin_fails or driver_fails) and not known(facts.pci).gpus else []
+
+
 def _gpu_or_stub(facts: Facts) -> str:
-    return "" if _needlessly_stubbed(facts) else conditions.GPU.unmet(facts)
+    return "" if _needlessly_stubbed(facts) or _wanted_by_pods(facts) else conditions.GPU.unmet(facts)
 
 
 GPU_OR_STUB = Condition(conditions.GPU.text, _gpu_or_stub)

@@ -3,7 +3,7 @@
 from exporter.checks import operator
 from exporter.checks.verdict import Verdict, failed, passed, skipped
 from exporter.host.facts import Facts, known, maybe
-from exporter.host.facts.owners import CONTAINER_HOST, WINDOWS
+from exporter.host.facts.owners import CONTAINER_HOST, VGPU_MANAGER, WINDOWS
 from exporter.host.owners import WSL_LIBRARIES
 from exporter.host.system import OPERATOR_DRIVER_ROOT
 
@@ -33,7 +33,7 @@ def version_mismatch(facts: Facts) -> Verdict:
 def files_missing(facts: Facts) -> Verdict:
     libraries, owner = known(facts.libraries), known(facts.owners).driver
     has_some = bool(libraries.found or libraries.dangling)
-    if not in_driver_container(facts) and not (owner == CONTAINER_HOST and has_some):
+    if owner == VGPU_MANAGER or not (in_driver_container(facts) or (owner == CONTAINER_HOST and has_some)):
         return skipped(f"the driver belongs to {owner}")
     if not libraries.missing:
         return passed(f"the libraries are in place, and the module belongs to {owner}")

@@ -10,6 +10,7 @@ from exporter.host.packages import toolkit_packages
 from exporter.host.root import UnreadableError
 
 NOT_INSTALLED = "no container toolkit is installed"
+_FIRST_WITH_CTK = (1, 10)
 _FIRST_JIT_CDI = (1, 18)
 _DOCKER_PREFERS_CDI = (29, 2)
 # Few distributions package the toolkit, so a bare install command would find nothing.
@@ -26,15 +27,44 @@ _LEAVE_THE_HOOK = (
 def missing(facts: Facts) -> Verdict:
     if is_installed(facts):
         return passed("the container toolkit is installed")
+    if _is_only_a_hook(facts):
+        return passed("the container toolkit is installed, in a release that has only the hook")
     packages = maybe(facts.packages)
     damaged = toolkit_packages(packages) if packages else []
-    # RHEL installs Podman unasked, so on its own it is no sign that the node runs containers.
+    if not damaged and _podman_came_unasked(facts):
+        return skipped("Podman came with the system, and shows no sign of use")
+    # Podman on its own may well run containers that need no GPU.
     verdict = warned if known(facts.runtimes) == ("podman",) and not damaged else failed
     return verdict(
         f"this node has {' and '.join(known(facts.runtimes))}, but no NVIDIA container toolkit",
         commands.reinstall(facts, damaged) if damaged else _INSTALL,
         ["neither nvidia-ctk nor nvidia-container-runtime is on the system's path"],
     )
+
+
+def _is_only_a_hook(facts: Facts) -> bool:
+    """An old toolkit has no nvidia-ctk, and its runtime is another package. `docker run --gpus` needs neither."""
+    engines = maybe(facts.engines)
+    if engines is None or not () < release(facts) < _FIRST_WITH_CTK or facts.containerd is not None:
+        return False
+    docker = maybe(engines.docker)
+    return bool(engines.hook_program or (docker and docker.hook))
+
+
+def _podman_came_unasked(facts: Facts) -> bool:
+    """The RHEL family installs it by default, also on nodes that only run batch jobs."""
+    system = maybe(facts.system)
+    if not (system and system.family == "rhel" and root_runs_no_containers(facts)):
+        return False
+    podman = known(known(facts.engines).podman)
+    return podman is not None and not podman.has_users
+
+
+def root_runs_no_containers(facts: Facts) -> bool:
+    """Return whether Podman is the only runtime, and nothing shows that root has ever used it."""
+    engines = maybe(facts.engines)
+    podman = maybe(engines.podman) if engines and known(facts.runtimes) == ("podman",) else None
+    return bool(podman and not podman.has_storage and not podman.wants_gpu)
 
 
 def version_mismatch(facts: Facts) -> Verdict:

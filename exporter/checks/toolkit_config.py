@@ -140,7 +140,9 @@ def _cgroups(facts: Facts, config: ToolkitConfig) -> Iterator[Fault]:
     elif maybe(config.serves_rootless_docker) and _only_users_run_containers(facts):
         summary = "no-cgroups is false, but under rootless Docker the hook may not change cgroups, and fails"
         yield Fault(summary, Setting(CLI, "no-cgroups", value=True))
-    if not config.no_cgroups or config.in_container or known(config.rootless):
+    if not config.no_cgroups or config.in_container or toolkit.root_runs_no_containers(facts):
+        return
+    if known(config.rootless):
         return
     hooked = maybe(known(facts.toolkit).hooked_containers)
     if hooked and all(container.lists_devices for container in hooked):  # a known way to survive a daemon-reload

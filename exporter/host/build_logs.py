@@ -42,7 +42,10 @@ _PROBLEMS: dict[BuildProblem, str] = {
         r"|modpost: .*(?:GPL-only symbol|undefined!)"
     ),
     "tool": rf"(?:^|[ /]){_TOOL}: (?:[Cc]ommand )?not found$|^make(?:\[\d+\])?: (?P<run>[\w+.-]{{1,40}}): No such file",
-    "other": r"\b(?:error|ERROR|FATAL)\b:",
+    "other": (
+        r"\b(?:error|ERROR|FATAL)\b:|\*\*\* .*Stop\.$|version `GLIBC\S+ not found"
+        r"|error while loading shared libraries|Exec format error"
+    ),
 }
 # The build goes on without these, so their absence explains nothing.
 _OPTIONAL_TOOLS = ("pahole", "git", "which", "hostname", "whoami", "rustc", "bindgen", "dpkg-architecture")

@@ -102,7 +102,7 @@ def _without_kubelet(root: Root, runtimes: tuple[str, ...], packages: Packages |
         return None
     containerd = _standalone(root, service, packages)
     if "docker" not in runtimes:
-        return containerd
+        return replace(containerd, only_for_nerdctl=bool(program(root, "nerdctl")) and not program(root, "kubelet"))
     # Docker has a containerd too, but names its runtimes by itself. An NVIDIA handler shows that it has another use.
     config = maybe(containerd.config)
     return containerd if config and config.handler and service.running is not False else None
@@ -203,7 +203,7 @@ def _with_evidence(root: Root, containerd: Containerd) -> Containerd:
         needed = attempt(lambda: handler_evidence.of_need(root, containerd.socket, own_log))
         containerd = replace(containerd, handler_needed=needed)
     if handler := next(filter(None, handlers), None):
-        absent = maybe(attempt(lambda: handler_evidence.absent_driver_root(root, handler)))
+        absent = maybe(attempt(lambda: handler_evidence.absent_driver_root(root, handler.binary)))
         containerd = replace(containerd, absent_driver_root=absent or "")
     return containerd
 

@@ -20,6 +20,7 @@ TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 LOW_LEVEL_RUNTIMES = ("runc", "crun")  # CRI-O defines these by itself, and NVIDIA's runtime looks for them
 
 _MOST_FILES = 200
+_OPERATORS_HOOKS = "/run/containers/oci/hooks.d"
 
 
 def read(root: Root, packages: Mapping[str, str]) -> Crio:
@@ -38,6 +39,7 @@ def read(root: Root, packages: Mapping[str, str]) -> Crio:
         enabled=services.is_enabled(root, UNIT),
         changed=attempt(lambda: _changed(root, service, known(config))),
         unlisted_runtime=attempt(lambda: _unlisted_runtime(root, known(config))),
+        unread_hook=maybe(attempt(lambda: _unread_hook(root, known(config)))) or "",
     )
 
 
@@ -115,3 +117,9 @@ def _unlisted_runtime(root: Root, config: CrioConfig) -> str:
     own = [runtime for runtime in config.runtimes if runtime.exists and runtime.name.endswith(LOW_LEVEL_RUNTIMES)]
     own.sort(key=lambda runtime: runtime.name != config.default_runtime)
     return own[0].path if own else ""
+
+
+def _unread_hook(root: Root, config: CrioConfig) -> str:
+    if root.resolve(_OPERATORS_HOOKS) in map(root.resolve, config.hook_directories):
+        return ""
+    return next(iter(root.glob(f"{_OPERATORS_HOOKS}/*nvidia*.json")), "")

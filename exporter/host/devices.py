@@ -6,6 +6,7 @@ import stat
 from exporter.host import modules, system
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.boot import Devices
+from exporter.host.facts.owners import CONTAINER_HOST
 from exporter.host.root import Root
 
 UVM = "/dev/nvidia-uvm"
@@ -15,15 +16,17 @@ _ROOTLESS = re.compile(r"^\s*no-cgroups\s*=\s*true\b", re.M)
 
 
 def read(root: Root, facts: Facts) -> Devices | None:
-    """Return None for a container, whose devices are its host's choice, and for a tree that was copied without /dev."""
+    """Return None for a tree that was copied without /dev."""
     names = root.names("/dev")
-    if not names or root.exists("/run/systemd/container"):
+    if not names:
         return None
-    missing = [path for path in ("/dev/nvidiactl", UVM) if not root.exists(path)]
+    missing = [path for path in ("/dev/nvidiactl", UVM) if not _is_there(root, path)]
     if not any(re.fullmatch(r"nvidia[0-9]+", name) for name in names):
         missing.insert(0, "/dev/nvidia0")
     if not missing:
         return Devices()
+    if known(facts.owners).driver == CONTAINER_HOST:
+        return Devices(missing=tuple(missing))
     loaded = root.exists("/sys/module/nvidia_uvm") or "nvidia-uvm" in root.text("/proc/devices").split()
     helper = system.program(root, "nvidia-modprobe")
     found = root.stat(helper) if helper else None
@@ -36,6 +39,14 @@ def read(root: Root, facts: Facts) -> Devices | None:
         toolkit_setting=_toolkit_setting(root, facts),
         slurm=bool(system.program(root, "slurmd")),
     )
+
+
+def _is_there(root: Root, path: str) -> bool:
+    """LXC leaves an empty file for a device that its host lacks. In a copied tree, every device is such a file."""
+    found, null = root.stat(path), root.stat("/dev/null")
+    if found and null and stat.S_ISCHR(null.st_mode) and root.exists("/run/systemd/container"):
+        return stat.S_ISCHR(found.st_mode)
+    return found is not None
 
 
 def _toolkit_setting(root: Root, facts: Facts) -> str:

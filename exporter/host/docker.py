@@ -5,9 +5,10 @@ import stat
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from exporter import process
-from exporter.host import cri, docker_config, oci_hooks, package_log, services, versions
+from exporter.host import cri, docker_config, handler_evidence, oci_hooks, package_log, services, versions
 from exporter.host.facts import Service, Unknown, attempt, known, maybe
 from exporter.host.facts.engines import NVIDIA, Docker, DockerConfig, DockerDaemon, nvidia_runtime
 from exporter.host.root import MIB, Root, UnreadableError
@@ -36,6 +37,8 @@ def read(root: Root, packages: Mapping[str, str], *, ask: bool) -> Docker:
     readable = maybe(config)
     socket = readable.sockets[0] if readable and readable.sockets else _activation_socket(root)
     hook = program(root, oci_hooks.PROGRAM)
+    runtime = nvidia_runtime(readable.runtimes) if readable else None
+    absent = maybe(attempt(partial(handler_evidence.absent_driver_root, root, runtime.path))) if runtime else ""
     return Docker(
         service=service,
         config_path=path,
@@ -47,6 +50,7 @@ def read(root: Root, packages: Mapping[str, str], *, ask: bool) -> Docker:
         on_demand=service.running is False and _listens(root, socket),
         runs_pods=_runs(root, "kubelet.service") and _runs(root, "cri-docker.service", "cri-dockerd.service"),
         hook=hook,
+        absent_driver_root=absent or "",
         hook_came_later=attempt(lambda: _came_later(root, service, hook, packaged=HOOK_PACKAGE in packages)),
         config_changed=attempt(lambda: _is_newer(root, path, service)),
         containers_on_nvidia=attempt(lambda: _containers_on_nvidia(root, known(config))),
@@ -127,7 +131,7 @@ def _came_later(root: Root, service: Service, hook: str, *, packaged: bool) -> b
     logged = package_log.was_installed_after(root, HOOK_PACKAGE, service.started) if packaged else None
     if logged is not None:
         return logged
-    directory, found = root.stat(_TOOLKIT_CONFIG_DIRECTORY), root.stat(hook, follow=False)
+    directory, found = root.stat(_TOOLKIT_CONFIG_DIRECTORY), root.stat(hook, follow=not cri.is_live(root))
     if found is None or (directory and directory.st_mtime < service.started):  # the toolkit was there before
         return False
     # A package gives its files the time of its build. Their ctime is the true one, except in a copy.

@@ -2,13 +2,14 @@
 
 from functools import partial
 
-from exporter.host import crio, docker, oci_hooks, podman
+from exporter.host import crio, docker, oci_hooks, podman, services
 from exporter.host.facts import Facts, attempt, known, maybe
 from exporter.host.facts.engines import Engines
 from exporter.host.root import Root
 from exporter.host.system import program
 
 _KUBELETS = ("kubelet", "k3s", "k0s", "rke2")
+_KUBELETS_ELSEWHERE = ("/opt/bin/kubelet", "/opt/bin/k3s", "/opt/rke2/bin/rke2", "/var/snap/microk8s/current")
 
 
 def read(root: Root, facts: Facts, *, ask: bool) -> Engines:
@@ -34,5 +35,9 @@ def read(root: Root, facts: Facts, *, ask: bool) -> Engines:
 
 
 def _has_kubelet(root: Root) -> bool:
-    elsewhere = root.first("/var/lib/kubelet", "/var/lib/rancher", "/var/snap/microk8s")
-    return bool(elsewhere) or any(program(root, name) for name in _KUBELETS)
+    """The data that a removed kubelet left behind does not count. One that runs in a container shows by its process."""
+    if any(program(root, name) for name in _KUBELETS) or root.first(*_KUBELETS_ELSEWHERE):
+        return True
+    if services.unit_file(root, "kubelet.service"):
+        return True
+    return root.exists("/var/lib/kubelet") and bool(services.has_process(root, "kubelet"))

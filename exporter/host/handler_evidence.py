@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 
-from exporter.host.facts import Handler
 from exporter.host.root import Root
 from exporter.host.toml import parse_toml, table
 
@@ -29,9 +28,9 @@ def of_need(root: Root, socket: str, own_log: str = "") -> str:
     return ""
 
 
-def absent_driver_root(root: Root, handler: Handler) -> str:
+def absent_driver_root(root: Root, runtime_program: str) -> str:
     """Return where a toolkit that the GPU Operator unpacked looks for the driver, if no driver is there."""
-    directory = posixpath.dirname(handler.binary)
+    directory = posixpath.dirname(runtime_program)
     if not directory.endswith("/toolkit"):
         return ""
     config = root.parsed(f"{directory}/.config/nvidia-container-runtime/config.toml", parse_toml)

@@ -58,10 +58,11 @@ def oldest_branch_to_install(device_id: int) -> int | None:
 def unmet_need(device_id: int, version: str, flavour: Flavour) -> str:
     """Return why this driver cannot drive the GPU, or "" if it can."""
     needs, branch = generation(device_id), versions.numbers(version)[0]
+    unmet = []
     if needs.flavour and flavour and flavour != needs.flavour:
-        return f"is {needs.name}, and needs the {needs.flavour} module"
+        unmet.append(f"the {needs.flavour} module")
     if needs.max_branch and branch > needs.max_branch:
-        return f"is {needs.name}, and needs branch {needs.max_branch} or older"
+        unmet.append(f"branch {needs.max_branch} or older")
     if needs.min_branch and branch < needs.min_branch:
-        return f"is {needs.name}, and needs branch {needs.min_branch} or newer"
-    return ""
+        unmet.append(f"branch {needs.min_branch} or newer")
+    return f"is {needs.name}, and needs {' of '.join(unmet)}" if unmet else ""

@@ -4,12 +4,13 @@ import posixpath
 
 from exporter.host import services, yaml_settings
 from exporter.host.root import Root
-from exporter.host.system import program
+from exporter.host.system import assignments, program
 
 DOCKERSHIM = "/run/dockershim.sock"
 
 _UNIT = "kubelet.service"
 _CONFIG = "/var/lib/kubelet/config.yaml"
+_KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
 _ENDPOINT = "containerRuntimeEndpoint"
 
 
@@ -28,6 +29,8 @@ def is_in_use(root: Root) -> bool:
 def endpoint(root: Root) -> str:
     """Return the path of the socket that the kubelet is told to use, or "" if it is told none."""
     words, _ = services.invocation(root, _UNIT)
+    if len(words) < 2:  # the unit's drop-in is not where we look, and kubeadm's flags are the next best thing
+        words = [*words, *assignments(root.text(_KUBEADM_FLAGS)).get("KUBELET_KUBEADM_ARGS", "").split()]
     named = services.option(words, "--container-runtime-endpoint")
     if not named:
         named = _configured_endpoint(root, words)

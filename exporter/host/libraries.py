@@ -4,7 +4,7 @@ import posixpath
 import re
 from dataclasses import replace
 
-from exporter.host.facts import Libraries, Library
+from exporter.host.facts import Libraries, Library, attempt, maybe
 from exporter.host.owners import WSL_LIBRARIES, inside
 from exporter.host.root import Root
 from exporter.host.system import OPERATOR_DRIVER_ROOT
@@ -31,7 +31,9 @@ _ELF32 = b"\x7fELF\x01"
 
 def of_host(root: Root) -> Libraries:
     libraries = _find(root, _DIRECTORIES)
-    return _find(root, (*_DIRECTORIES, *_configured(root))) if libraries.missing else libraries
+    if libraries.missing:
+        return _find(root, (*_DIRECTORIES, *_configured(root)))
+    return replace(libraries, shadows=maybe(attempt(lambda: _shadows(root, libraries))) or ())
 
 
 def of_owner(root: Root) -> Libraries:
@@ -86,9 +88,20 @@ def _is_64_bit(root: Root, path: str) -> bool:
         return file.read(len(_ELF32)) != _ELF32
 
 
+def _shadows(root: Root, libraries: Libraries) -> tuple[Library, ...]:
+    """The loader takes the first copy in its configured directories. Its built-in ones come last."""
+    first = {library.name: library for library in _find(root, tuple(_loader_directories(root))).found}
+    return tuple(first[own.name] for own in libraries.found if first.get(own.name, own) != own)
+
+
 def _configured(root: Root) -> list[str]:
     """The loader's further directories, except CUDA's stubs and forward-compatibility libraries."""
-    files = ["/etc/ld.so.conf", *root.glob("/etc/ld.so.conf.d/*.conf")]
-    lines = (line.partition("#")[0].strip() for path in files for line in root.text(path).splitlines())
-    directories = [posixpath.normpath(line) for line in lines if line.startswith("/")]
-    return [path for path in directories if not re.search("compat|stubs", path)][:200]
+    return [path for path in _loader_directories(root) if not re.search("compat|stubs", path)]
+
+
+def _loader_directories(root: Root) -> list[str]:
+    """Return them in the loader's order. ld.so.conf includes the other files, usually in its first line."""
+    before, _, after = root.text("/etc/ld.so.conf").partition("include ")
+    texts = [before, *map(root.text, sorted(root.glob("/etc/ld.so.conf.d/*.conf"))), after.partition("\n")[2]]
+    lines = (line.partition("#")[0].strip() for text in texts for line in text.splitlines())
+    return [posixpath.normpath(line) for line in lines if line.startswith("/")][:200]

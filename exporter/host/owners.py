@@ -10,8 +10,8 @@ import time
 
 from exporter.host import pod_logs
 from exporter.host.facts import Owners, System, attempt, maybe
-from exporter.host.facts.owners import CONTAINER_HOST, WINDOWS, Operator
-from exporter.host.root import Root
+from exporter.host.facts.owners import CONTAINER_HOST, VGPU_MANAGER, WINDOWS, Operator
+from exporter.host.root import MIB, Root
 from exporter.host.system import OPERATOR, OPERATOR_DRIVER_ROOT, assignments, just_booted, program
 
 VALIDATIONS = "/run/nvidia/validations"
@@ -35,16 +35,17 @@ def read(root: Root, system: System, *, has_own_driver: bool) -> Owners:
         return Owners(system.immutable, system.immutable)
     if root.exists("/home/kubernetes/bin/nvidia/lib64"):
         return Owners("GKE", "GKE")
-    if root.exists("/sys/module/nvidia_vgpu_vfio"):  # a hypervisor's driver comes without CUDA
-        return Owners("the vGPU manager", "the vGPU manager")
+    if root.exists("/sys/module/nvidia_vgpu_vfio"):
+        return Owners(VGPU_MANAGER, VGPU_MANAGER)
     operator = find_operator(root, has_own_driver=has_own_driver)
     toolkit = OPERATOR if operator and operator.runs_toolkit else ""
     if root.exists("/dev/dxg") and root.exists(f"{WSL_LIBRARIES}/libcuda.so.1"):
         return Owners(WINDOWS, toolkit)
     if operator and operator.driver_root:
         return Owners(OPERATOR, toolkit)
-    if root.text("/run/systemd/container") in _CONTAINER_MANAGERS or root.first(*_LXC_FILES):
-        return Owners(CONTAINER_HOST, toolkit)
+    if _is_container(root):
+        was_given_gpus = has_own_driver or bool(operator) or root.exists("/dev/nvidiactl")
+        return Owners(CONTAINER_HOST, toolkit, gpus_kept_outside=not was_given_gpus)
     return Owners(OPERATOR if operator and operator.runs_driver else "", toolkit)
 
 
@@ -90,6 +91,17 @@ def driver_is_mounted(root: Root) -> bool:
         return False
     files = ("usr/bin/nvidia-smi", "usr/lib64/libnvidia-ml.so.1", "usr/lib/*-linux-gnu/libnvidia-ml.so.1")
     return any(root.glob(f"{OPERATOR_DRIVER_ROOT}/{file}") for file in files)
+
+
+def _is_container(root: Root) -> bool:
+    if root.text("/run/systemd/container") in _CONTAINER_MANAGERS or root.first(*_LXC_FILES):
+        return True
+    if root.exists("/run/systemd/system"):  # systemd would have said so. A host made from an image keeps /.dockerenv
+        return False
+    environment = maybe(attempt(lambda: root.read("/proc/1/environ", MIB))) or b""  # only root may read it
+    if any(f"container={name}".encode() in environment.split(b"\0") for name in _CONTAINER_MANAGERS):
+        return True
+    return bool(root.first("/.dockerenv", "/run/.containerenv")) and not root.exists("/lib/modules")
 
 
 def _may_return(root: Root, *, sees_pods: bool, has_own_driver: bool) -> bool:

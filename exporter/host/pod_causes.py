@@ -57,6 +57,18 @@ DRIVER = (
         "Update the node's kernel, or add a repository that still has its headers (driver.repoConfig).",
     ),
     Cause(
+        "repository_key",
+        r"NO_PUBKEY|The repository .* is (?:not|no longer) signed",
+        "the driver image lacks the GPG key of one of its repositories",
+        "Choose a newer driver image (driver.version).",
+    ),
+    Cause(
+        "no_package",
+        r"Unable to locate package|Unable to find a match:",
+        "its repositories lack a package that the build needs",
+        "Add a repository that has it (driver.repoConfig). On RHEL, that takes an entitlement.",
+    ),
+    Cause(
         "signature",
         r"Key was rejected by service|Required key not available",
         "Secure Boot rejects the module",

@@ -27,6 +27,8 @@ def read(root: Root, packages: Mapping[str, str]) -> Podman:
     return Podman(
         version=".".join(map(str, versions.numbers(version))),
         used=bool(maybe(attempt(lambda: root.first(*_DATABASES)))),
+        has_storage=maybe(attempt(lambda: root.exists("/var/lib/containers/storage"))) is not False,
+        has_users=bool(maybe(attempt(lambda: root.glob("/run/user/*/libpod")))),
         wants_gpu=maybe(attempt(lambda: _a_quadlet_wants_a_gpu(root))) is True,
         spec_directories=attempt(lambda: _spec_directories(known(engine), versions.numbers(version)[:2])),
         on_nvidia_runtime=attempt(lambda: "nvidia" in str([known(engine).get(key) for key in ("runtime", "runtimes")])),

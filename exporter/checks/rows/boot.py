@@ -22,7 +22,7 @@ ROWS: tuple[Check, ...] = (
         DEVICE_NODES_MISSING,
         "nvidia-uvm or CUDA's device nodes are missing, and their first use cannot create them.",
         judge.device_nodes_missing,
-        applies=(on.GPU, judge.HOSTS_OWN_MODULE),
+        applies=(on.GPU, judge.HOSTS_OWN_MODULE_OR_CONTAINER),
         alert_after=10 * MINUTE,
         severity="critical",
         impact="deferrable",

@@ -30,7 +30,7 @@ ROWS: tuple[Check, ...] = (
         TOOLKIT_MISSING,
         "The node has a container runtime, but no NVIDIA container toolkit.",
         toolkit.missing,
-        applies=(*_TOOLKIT, on.RUNTIME),
+        applies=(on.GPU_OR_WSL, on.OWN_TOOLKIT, on.RUNTIME),
         alert_after=15 * MINUTE,
         severity="critical",
         impact="deferrable",

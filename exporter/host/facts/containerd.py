@@ -68,6 +68,7 @@ class Containerd:
     edited: bool = False  # its files or its program changed after it started, so a restart can make a difference
     enabled: bool = False  # systemd starts it at boot
     has_kubelet: bool = False  # a kubelet depends on it
+    only_for_nerdctl: bool = False  # nerdctl is installed, and no kubelet is
     handler_needed: str | Unknown = ""  # where it has no NVIDIA handler: what shows that pods need one
     operator_configures: bool = False  # the GPU Operator's toolkit container runs, and has had its turn at the config
     absent_driver_root: str = ""  # where the handler's unpacked toolkit looks for the driver, if none is there

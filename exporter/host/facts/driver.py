@@ -55,6 +55,7 @@ class Libraries:
     missing: tuple[str, ...] = ()
     dangling: tuple[Library, ...] = ()  # what is left of a missing one: a link, which still tells its version
     runfile: bool = False  # installed by NVIDIA's .run file
+    shadows: tuple[Library, ...] = ()  # other copies that ld.so.conf puts ahead of those found
 
     @property
     def version(self) -> str:

@@ -62,6 +62,7 @@ class Docker:
     on_demand: bool = False  # it is stopped, but systemd listens on its socket, and starts it for the first client
     runs_pods: bool = False  # a kubelet runs, and so does cri-dockerd
     hook: str = ""  # the program without which `--gpus` finds no driver
+    absent_driver_root: str = ""  # where its nvidia runtime looks for the driver in vain
     hook_came_later: bool | Unknown = False  # it was first installed after the daemon started
     config_changed: bool | Unknown = False  # the config is newer than the service
     containers_on_nvidia: int | Unknown = 0  # those that restart by themselves; counted only if that runtime is absent
@@ -71,6 +72,8 @@ class Docker:
 class Podman:
     version: str = ""
     used: bool = False  # root has run it
+    has_storage: bool = False  # root has a store of images, or we may not look
+    has_users: bool = False  # someone else has run it since logging in
     wants_gpu: bool = False  # a Quadlet asks for a CDI device of NVIDIA's
     spec_directories: tuple[str, ...] | Unknown = ("/etc/cdi", "/var/run/cdi")
     on_nvidia_runtime: bool | Unknown = False  # containers.conf names NVIDIA's runtime
@@ -101,6 +104,7 @@ class Crio:
     changed: tuple[str, ...] | Unknown = ()  # files about the NVIDIA runtime that are newer than the service
     # CRI-O's own crun or runc, if NVIDIA's runtime would find none to hand a container to.
     unlisted_runtime: str | Unknown = ""
+    unread_hook: str = ""  # the GPU Operator's OCI hook, if it lies in a directory that hooks_dir leaves out
 
 
 @dataclass(frozen=True)

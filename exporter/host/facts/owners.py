@@ -7,6 +7,7 @@ from exporter.host.facts.base import Unknown
 
 CONTAINER_HOST = "this container's host"  # it owns the module, while the libraries are the container's own
 WINDOWS = "Windows"
+VGPU_MANAGER = "the vGPU manager"  # a hypervisor's driver, which comes without CUDA
 
 Stage = Literal["driver", "toolkit", "cuda", "plugin"]
 
@@ -17,6 +18,7 @@ class Owners:
 
     driver: str = ""
     toolkit: str = ""
+    gpus_kept_outside: bool = False  # a container that was given no GPU. It still sees those of its host on the bus
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ RECOVERY_ACTION = 154
 LASTING_CAUSES = ("bar_invalid", "firmware_missing", "gpu_unsupported", "power_cable_missing")
 # Attempts to load the driver that failed. A load that succeeds later outdates them.
 FAILED_LOADS = ("module_refused", "module_rejected")
+# Attempts to start a GPU that failed. They follow a load, so a later load outdates them too.
+FAILED_STARTS = ("rm_init_failed", "firmware_missing", "power_cable_missing")
 # Attempts to load a module, or to have it take a GPU. They are worth repeating once the module has changed.
 FAILED_ATTEMPTS = (*FAILED_LOADS, "probe_failed", "gpu_unsupported", "uvm_refused", "peermem_refused")
 # The kinds that explain a fault. Whether they are one themselves, only the node's state can tell.
@@ -67,7 +69,7 @@ class Parser:
             return None
         event = _fault(text) or self._continue(text)
         if event is None:
-            if text.startswith("NVRM: ") and not _SAYS_NOTHING.search(text):
+            if (text.startswith("NVRM: ") and not _SAYS_NOTHING.search(text)) or _NO_POWER.match(text):
                 self._unexplained.append((position, text))
         elif event.code == OFF_THE_BUS and self._is_known_loss(event.pci, position, has_xid=False):
             return None
@@ -163,10 +165,12 @@ _LONGEST_QUOTE = 280
 _PCI = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
 _VERSION = r"\d+(?:\.\d+)+"
 
-_OPENINGS = ("NVRM: ", "nvidia", "Loading of ", "Lockdown: ", "Linux version ", "module: ")
+_ABOUT_A_MODULE = ("failed to validate module [", "traps: Missing ENDBR: ")
+_OPENINGS = ("NVRM: ", "nvidia", "Loading of ", "Lockdown: ", "Linux version ", "module: ", *_ABOUT_A_MODULE)
 _LOADED = "NVRM: loading NVIDIA "
 _PARAGRAPH = re.compile(r"NVRM: (?:The NVIDIA (?!probe )|API mismatch)")
 _SAYS_NOTHING = re.compile(r"nvAssert|nvCheck|rm_init_adapter failed|The NVIDIA probe routine|None of the NVIDIA")
+_NO_POWER = re.compile(rf"nvidia {_PCI}\.0: (?:Unable to|can't|Refused to) change power state")
 # How the kernel goes on after a process name with which it starts a message.
 _BY_A_PROCESS = re.compile(r"(?:\\x\w\w|.){1,15}(?:\[\d+\]:? | \(\d+\):? | invoked oom-killer|: page allocation)")
 _BEFORE_A_FILE_NAME = re.compile(r"\]: (?:segfault at|unhandled exception)|^(?:traps: |process '|overlayfs: )")
@@ -198,6 +202,8 @@ _FAULTS = (
     ("module_refused", re.compile(r"module: x86/modules: (?:Skipping i|I)nvalid relocation target")),
     ("module_refused", re.compile(r"module: nvidia: (?:Unknown rela relocation|overflow in relocation)")),
     ("module_refused", re.compile(r"NVRM: (?:rm_init_rm\(\) failed|failed to initialize module|register_chrdev)")),
+    ("module_refused", re.compile(r"failed to validate module \[nvidia\] BTF: ")),
+    ("module_refused", re.compile(r"traps: Missing ENDBR: \S+ \[nvidia\]")),
     ("uvm_refused", re.compile(rf"nvidia[_-]uvm: {_MISFIT}")),
     ("peermem_refused", re.compile(rf"nvidia[_-]peermem: {_MISFIT}")),
     ("probe_failed", re.compile(rf"nvidia: probe of {_PCI}\.0 failed with error")),

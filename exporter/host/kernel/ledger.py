@@ -218,7 +218,7 @@ class Ledger:
 
     def _is_withdrawn(self, key: _Key, entry: _Entry) -> bool:
         kind, pci, code, _ = key
-        if kind in events.FAILED_LOADS:
+        if kind in (*events.FAILED_LOADS, *events.FAILED_STARTS):
             return entry.position < self._parser.loaded_at
         return kind == "xid" and any(entry.latest < self._withdrawals.get((pci, which), 0) for which in (None, code))
 

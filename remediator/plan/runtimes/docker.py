@@ -32,6 +32,8 @@ def configure(case: Case) -> Iterator[Step]:
     docker = judge.of(case.facts)
     if known(case.facts.engines).other_docker and not docker.service.running:
         return  # that daemon has a config of its own, and this one must not start beside it
+    if case.wants(checks.DOCKER_CONFIG_BROKEN) and (leftover := judge.leftover_toolkit(case.facts)):
+        raise RefusedError(f"{leftover}. {case.report[checks.DOCKER_CONFIG_BROKEN].fix}")
     edits = list(_edit(case, docker)) if is_named or case.wants(checks.DOCKER_CONFIG_BROKEN) else []
     state = engine.state(case, UNIT)
     if state in ("active", "reloading") or (not state and docker.service.running):
