@@ -101,7 +101,8 @@ def build() -> Dashboard:
             "Nodes that were given up, by how far their hand-over is. One that is done goes when it is replaced.",
             "none",
             {
-                "{{hand_over}}": f"count by (hand_over) (group by (node, hand_over) (nvidia_remediator_node_given_up{{{CLUSTER}}}))"
+                "{{hand_over}}": "count by (hand_over) "
+                f"(group by (node, hand_over) (nvidia_remediator_node_given_up{{{CLUSTER}}}))"
             },
         ),
     ]

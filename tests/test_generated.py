@@ -48,7 +48,8 @@ def test_a_new_kind_of_repair_reaches_the_values_the_defaults_and_the_schema(mon
 
 
 def test_a_new_check_gets_its_alert(monkeypatch):
-    monkeypatch.setattr(rules, "CHECKS", (*CHECKS, dataclasses.replace(CHECKS[0], name="clocks_low", alert_after=180)))
+    check = dataclasses.replace(CHECKS[0], name="clocks_low", alert_after=180)
+    monkeypatch.setattr(rules, "CHECKS_WITH_ALERTS", (*rules.CHECKS_WITH_ALERTS, check))
     rule = yaml.safe_load(text_of(rules.check_rules))["rules"][-1]
     assert (rule["alert"], rule["defaults"]["for"]) == ("NvidiaHostClocksLow", "3m")
     assert rule["expr"] == 'nvidia_host_check_failed{check="clocks_low"} == 1'

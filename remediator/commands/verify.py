@@ -22,7 +22,9 @@ _CONTAINER_SECONDS = 300  # enough to pull a small image too
 
 
 def main(argv: Sequence[str]) -> int:
-    description = "Prove that the driver answers, the toolkit is there and the software checks pass. Nothing is changed."
+    description = (
+        "Prove that the driver answers, the toolkit is there and the software checks pass. Nothing is changed."
+    )
     parser = options.parser("verify", description, "0 proved, 1 not proved, 2 wrong usage.")
     options.add_checks(parser)
     parser.add_argument(

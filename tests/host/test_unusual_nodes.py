@@ -1,10 +1,9 @@
 """Nodes from the edges of the field: healthy ones that look broken, and broken ones whose cause is easy to miss."""
 
-import json
-
 import pytest
 
-from remediator.commands import install as install_command
+from remediator.plan.case import RepairOptions
+from remediator.plan.runtimes.table import is_without_kubernetes
 from tests.host import engines
 from tests.host.faults.boot import without_uvm
 from tests.host.node import DRIVER, DRIVER_ROOT, GPUS, KERNEL, LIB, V100, case
@@ -140,10 +139,9 @@ def test_kubeadms_flags_name_the_runtime_if_the_unit_does_not(node):
     assert node.facts().containerd is None
 
 
-def test_what_a_kubelet_left_behind_does_not_make_a_kubernetes_node(node, capsys):
+def test_what_a_kubelet_left_behind_does_not_make_a_kubernetes_node(node):
     def installs_for_kubernetes():
-        install_command.main(["--dry-run", "--json", f"--host.root={node.path}"])
-        return "/etc/kubernetes" in json.dumps(json.loads(capsys.readouterr().out)["steps"])
+        return not is_without_kubernetes(node.facts(), RepairOptions())
 
     engines.docker(node)
     node.write("/var/lib/kubelet/config.yaml")

@@ -34,7 +34,9 @@ from tools.rules import PLAIN_RULES
 CASES = FAULTY | HEALTHY
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 FROM_SYSFS = "pcie_link_degraded"  # doctor reads a link's width without the driver
-OF_HEAT = [f"NvidiaGpu{name}" for name in ("ThermalSlowdown", "ThermalMarginLow", "HotterThanSiblings", "SlowerThanSiblings")]
+OF_HEAT = [
+    f"NvidiaGpu{name}" for name in ("ThermalSlowdown", "ThermalMarginLow", "HotterThanSiblings", "SlowerThanSiblings")
+]
 
 
 def expected(case, part):
@@ -119,8 +121,7 @@ def test_the_same_gpus_raise_their_signs_alerts_and_no_other(monkeypatch, tmp_pa
         lines = GpuMetrics().render(snapshot(case, monkeypatch)).decode().splitlines()
         samples = [line.rpartition(" ") for line in lines if 'uuid="' in line and "nvlink_errors" not in line]
         firing = [
-            {"labels": f'{{alertname="{alert}", uuid="{uuid(index)}"}}', "value": 1}
-            for index, alert in alerts_of(case)
+            {"labels": f'{{alertname="{alert}", uuid="{uuid(index)}"}}', "value": 1} for index, alert in alerts_of(case)
         ]
         query = 'group by (alertname, uuid) (present_over_time(ALERTS{alertstate="firing", uuid!=""}[1h]))'
         tests.append(

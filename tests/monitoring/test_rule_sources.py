@@ -5,12 +5,11 @@ import re
 import pytest
 import yaml
 
-from exporter.checks.catalogue import CHECKS
+from exporter.checks.catalogue import CHECKS, DRIVER_ONLY_CHECKS
+from exporter.gpu.health import SIGNS
 from remediator.cluster.alerts import SUMMARIES
 from tests.lab.cache import PROJECT
 from tests.monitoring import rules, scenarios
-from exporter.checks.catalogue import DRIVER_ONLY_CHECKS
-from exporter.gpu.health import SIGNS
 from tools.rules import PLAIN_RULES, alert_name, priority
 
 SOURCES = rules.sources()

@@ -110,7 +110,7 @@ def alerts(scratch):
             }
             for rule in sources
         },
-        "plain": {rule["alert"]: rule["labels"] for rule in plain},
+        "plain": {rule["alert"]: rule["labels"] for rule in plain if "alert" in rule},
     }
 
 

@@ -56,7 +56,6 @@ def setuid(node):
     [
         pytest.param(lambda node: None, id="the toolkit, as root"),
         pytest.param(lambda node: (for_slurm(node), setuid(node)), id="a setuid nvidia-modprobe"),
-        pytest.param(lambda node: (rootless_podman(node), node.write("/run/systemd/container")), id="in a container"),
     ],
 )
 def test_device_nodes_that_come_at_first_use_are_no_fault(node, how):
@@ -65,6 +64,15 @@ def test_device_nodes_that_come_at_first_use_are_no_fault(node, how):
     node.remove("/dev/nvidia0", "/dev/nvidia1", "/dev/nvidiactl")
     how(node)
     assert node.report()["device_nodes_missing"].status in ("pass", "skip")
+
+
+def test_device_nodes_that_a_container_was_not_given_are_left_to_its_host(node):
+    with_companions(node)
+    without_uvm(node)
+    rootless_podman(node)
+    node.write("/run/systemd/container", "lxc\n")
+    assert "in this container, so CUDA cannot start" in node.report()["device_nodes_missing"].summary
+    assert engine(node).plan().steps == ()
 
 
 @pytest.mark.parametrize(

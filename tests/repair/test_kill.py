@@ -1,6 +1,7 @@
 """SIGKILL before and after every step of every repair. The next run must bring the node to the same end."""
 
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ from remediator.plan.actions import STATE
 from tests.host.node import Node
 from tests.repair import faults, simulated
 
+HISTORY = f"{STATE}/gpu-history.json"
 _NOT_THE_NODES = ("/simulated", "/run/nvidia-gpu-remediator", "/run/systemd/units", f"{STATE}/runs", "/proc/sys")
 
 
@@ -22,6 +24,8 @@ def snapshot(node):
         for path in (f"{directory.removeprefix(str(node.path))}/{name}" for name in names):
             if not path.startswith(_NOT_THE_NODES) and not node.at(path).is_symlink():
                 found[path] = node.at(path).read_bytes()
+    if HISTORY in found:  # Two runs differ in their time and boot, and must record the same events all the same.
+        found[HISTORY] = [event | {"time": 0, "boot_id": ""} for event in json.loads(found[HISTORY])["events"]]
     return found, sorted(unit.name for unit in node.at("/run/systemd/units").iterdir() if "undo" not in unit.name)
 
 

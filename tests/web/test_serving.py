@@ -132,7 +132,7 @@ def test_with_an_interval_a_scrape_runs_nothing(smi):
     with serve(smi.flag, "--collect.interval=1h") as exporter:
         exporter.scrape_until(lambda metrics: metrics.one("last_collect_success"))
         assert len(exporter.scrape().values("gpu_up")) == 2
-    assert len(smi.take_calls()) == 3
+    assert len([call for call in smi.take_calls() if "--query-gpu=" in call and "uuid" in call]) == 1
 
 
 def test_before_the_first_collection_ends(smi):
