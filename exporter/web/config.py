@@ -52,17 +52,28 @@ class WebConfigFile:
         self._path = path
         self._config = _load(path) if path else WebConfig()
         self._stamps = self._take_stamps()
+        self._problem = ""
 
     def current(self) -> WebConfig:
-        """A file that has become unusable changes nothing: half-written, it must not open the server or shut it."""
-        if self._path and (stamps := self._take_stamps()) != self._stamps:
-            self._stamps = stamps
-            try:
-                self._config = _load(self._path, before=self._config)
-            except ConfigError as error:
+        """A file that has become unusable changes nothing: half-written, it must not open the server or shut it.
+
+        It is tried again at every request, since what it lacks may be a file that the config in force does not name.
+        """
+        if not self._path:
+            return self._config
+        stamps = self._take_stamps()
+        if stamps == self._stamps and not self._problem:
+            return self._config
+        self._stamps = stamps
+        try:
+            self._config = _load(self._path, before=self._config)
+        except ConfigError as error:
+            if str(error) != self._problem:
                 _log.error("keeping the previous web config", extra={"error": str(error)})
-            else:
-                _log.info("read the web config again")
+            self._problem = str(error)
+        else:
+            self._problem = ""
+            _log.info("read the web config again")
         return self._config
 
     def _take_stamps(self) -> list[tuple[int, int, int] | None]:

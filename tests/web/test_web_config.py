@@ -69,6 +69,19 @@ def test_tls_with_a_certificate_that_is_renewed(configure, tmp_path):
         assert "keeping the previous web config" in exporter.log
 
 
+def test_a_config_takes_effect_when_the_certificate_that_it_names_arrives(configure, tmp_path):
+    with serving(configure(tls_server_config=TLS, basic_auth_users={"old": HASH})) as exporter:
+        moved = {key: f"new/{name}" for key, name in TLS.items()}
+        configure(tls_server_config=moved, basic_auth_users={"new": HASH})
+        assert [status(exporter, login="old:pässword") for _ in range(2)] == [200, 200]
+        assert exporter.log.count("keeping the previous web config") == 1
+
+        (tmp_path / "new").mkdir()
+        write_certificate(tmp_path / "new", successor := trustme.CA())
+        assert status(exporter, trusting=successor, login="new:pässword") == 200
+        assert status(exporter, trusting=successor, login="old:pässword") == 401
+
+
 def test_an_empty_choice_is_the_default(configure):
     path = configure(tls_server_config=TLS | {"client_auth_type": ""})
     assert WebConfigFile(path).current().tls.context.verify_mode == ssl.CERT_NONE
