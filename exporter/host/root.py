@@ -22,6 +22,7 @@ _MAX_LINKS = 40
 _MAX_ENTRIES = 100_000
 _RETRY_SECONDS = 300
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 class UnreadableError(Exception):
@@ -164,13 +165,18 @@ class Root:
         return self.remember((path, parse), signature, lambda: parse(self, path))
 
     def remember(self, key: Hashable, signature: Hashable, compute: Callable[[], T]) -> T:
-        """`compute()`, kept while the signature stays the same. A failure is kept for five minutes only."""
+        """`compute()`, kept while the signature stays the same. A failure is kept for five minutes only.
+
+        A shortage of file descriptors or memory says nothing about the host's files, and is not kept at all.
+        """
         self._used.add(key)
         kept = self._kept.get(key)
         if kept is None or kept[0] != signature or time.monotonic() > kept[1]:
             try:
                 kept = (signature, float("inf"), compute())
             except UnreadableError as error:
+                if _is_shortage(error):
+                    raise
                 kept = (signature, time.monotonic() + _RETRY_SECONDS, UnreadableError(str(error)))
             self._kept[key] = kept
         if isinstance(kept[2], UnreadableError):
@@ -213,6 +219,12 @@ class Root:
             except ValueError:
                 raise UnreadableError("a path holds a character that no file name can") from None
         return self._links[resolved]
+
+
+def _is_shortage(error: BaseException | None) -> bool:
+    while error and not isinstance(error, OSError):
+        error = error.__context__
+    return isinstance(error, OSError) and error.errno in _SHORTAGES
 
 
 def _unless_absent(path: str, error: OSError) -> None:

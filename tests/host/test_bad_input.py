@@ -1,5 +1,6 @@
 """A bad file costs only the checks that need it. Nothing leaves the root, is written to it, or is quoted from it."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from exporter.checks.report import evaluate
 from exporter.host import history
 from exporter.host.facts import History, Quarantine
+from exporter.host.gather import Settings, gather
 from exporter.host.root import Root, UnreadableError
 from tests.host.node import GPUS, KERNEL, case
 
@@ -165,3 +168,20 @@ def test_history_round_trip_and_version(node):
     assert node.facts().history == written
     node.write(history.PATH, '{"version": 2}')
     assert "upgrade" in node.facts().history.reason
+
+
+@pytest.mark.parametrize("calls", [("open",), ("open", "scandir")])
+def test_the_checks_recover_as_soon_as_file_descriptors_are_back(node, monkeypatch, calls):
+    def none_left(*_arguments, **_options):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    def statuses(root):
+        return {verdict.name: verdict.status for verdict in evaluate(gather(root, Settings(node.path), None)).verdicts}
+
+    root = Root(node.path)
+    with monkeypatch.context() as shortage:
+        for call in calls:
+            shortage.setattr(os, call, none_left)
+        during = statuses(root)
+    assert "unknown" in during.values() and "fail" not in during.values()
+    assert statuses(root) == statuses(Root(node.path))
