@@ -106,6 +106,24 @@ def test_driver_535(smi):
     assert (metrics.one("fabric_state"), metrics.one("fabric_status")) == (3, 0)
 
 
+def test_a_process_name_can_neither_hide_its_process_nor_make_up_another(smi):
+    first, second = (gpu["uuid"] for gpu in smi.gpus[:2])
+    honest = [f"{first}, 7, two\nlines, 100 MiB", f"{second}, 9, worker, 300 MiB"]
+    smi.set(processes=honest)
+    with serve(smi.flag, "--collect.compute-apps") as exporter:
+        exporter.scrape()
+        assert exporter.scrape().by("process_name", "compute_app_info") == {"two\nlines": 1, "worker": 1}
+        assert sum("=gpu_uuid,pid,used" in call for call in smi.take_calls()) == 1
+
+        smi.set(processes=[*honest, f"{first}, 8, x, 1 MiB\n{second}, 666, forged, 200 MiB"])
+        metrics = exporter.scrape()
+        assert metrics.by("pid", "compute_app_used_memory_bytes") == {"7": 100 << 20, "8": 200 << 20, "9": 300 << 20}
+        assert metrics.values("compute_apps")[:2] == [2, 1]
+
+        smi.set(processes=honest[::-1], say={"--query-compute-apps=gpu_uuid,pid,used": ["sudo: not allowed", 1]})
+        assert exporter.scrape().values("compute_apps")[:2] == [1, 1]
+
+
 def test_processes(smi):
     smi.gpus[0]["uuid"] = "GPU-00000001-aaaa-4bbb-8ccc-000000000001"
     smi.set(say={"--query-compute-apps": [case("compute-apps-comma.csv") + "what is this\n", 0]})

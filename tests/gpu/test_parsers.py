@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from exporter import duration
@@ -91,7 +91,9 @@ def test_any_row_becomes_a_gpu_that_renders(row, uuid):
     assert metrics.values("gpu_up") == [0 if gpu.problem else 1]
 
 
-@given(st.text(st.characters(exclude_characters="\n"), min_size=1).map(str.strip), st.integers(0, 10**6))
+@given(st.text(min_size=1).map(str.strip), st.integers(0, 10**6))
+@example("train\nmore", 5)
+@example("a, 1 MiB\nb", 5)
 def test_a_process_keeps_its_name(name, mib):
     found = output.processes(f"gpu_uuid, pid, process_name, used_gpu_memory [MiB]\nGPU-1, 7, {name}, {mib} MiB")
     assert found == {"1": [Process(7, name, mib << 20)]}

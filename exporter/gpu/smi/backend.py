@@ -9,6 +9,7 @@ from exporter.gpu.health import INFOROM_VALID
 from exporter.gpu.readings import HUNG, LOST, NO_CODE, UNKNOWN_ERROR, Gpu, Options, Reading, unnamed, uuid_label
 from exporter.gpu.single_flight import SingleFlight
 from exporter.gpu.smi import output, reports, rows
+from exporter.gpu.smi.process_lists import ByGpu, ProcessLists
 from exporter.gpu.smi.slow_values import SlowValues
 from exporter.gpu.smi.tool import Tool
 from exporter.process import Outcome
@@ -56,6 +57,7 @@ class SmiBackend:
         self._options = options
         self._calls: SingleFlight[tuple[str, int | None], Outcome] = SingleFlight()
         self._slow = SlowValues(self._tool.run, options.selection)
+        self._process_lists = ProcessLists()
         self._rediscover = True
         self._successes_in_a_row = 0
         self._driver = ""
@@ -172,14 +174,23 @@ class SmiBackend:
             queries["remapped"] = self._tool.query_remapped_rows
         jobs = {(subject, index): partial(query, index) for subject, query in queries.items() for index in indexes}
         for (subject, index), outcome in self._calls.gather(jobs, deadline).items():
-            if outcome.code == 0:
-                add = _add_processes if subject == "processes" else _add_remapped_rows
-                gpus = add(gpus, index, outcome.stdout)
+            if outcome.code:
+                continue
+            if subject == "processes":
+                ask_without_names = partial(self._ask_for_pids, index, deadline)
+                gpus = _add_processes(gpus, index, self._process_lists.read(index, outcome.stdout, ask_without_names))
+            else:
+                gpus = _add_remapped_rows(gpus, outcome.stdout)
         return gpus
 
+    def _ask_for_pids(self, index: int | None, deadline: float) -> Outcome:
+        job = ("pids", index)
+        query = partial(self._tool.query_processes_without_names, index)
+        return self._calls.gather({job: query}, deadline).get(job, _NO_ANSWER)
 
-def _add_processes(gpus: list[Gpu], index: int | None, text: str) -> list[Gpu]:
-    if (found := output.processes(text)) is None:
+
+def _add_processes(gpus: list[Gpu], index: int | None, found: ByGpu | None) -> list[Gpu]:
+    if found is None:
         return gpus
     return [
         replace(gpu, processes=found.get(gpu.uuid, ()))
@@ -189,7 +200,7 @@ def _add_processes(gpus: list[Gpu], index: int | None, text: str) -> list[Gpu]:
     ]
 
 
-def _add_remapped_rows(gpus: list[Gpu], _index: int | None, text: str) -> list[Gpu]:
+def _add_remapped_rows(gpus: list[Gpu], text: str) -> list[Gpu]:
     found = {uuid_label(row.pop("gpu_uuid")): rows.values(row)[0] for row in output.table(text, "gpu_uuid").rows}
     return [replace(gpu, fields={**gpu.fields, **found.get(gpu.uuid, {})}) if gpu.info else gpu for gpu in gpus]
 

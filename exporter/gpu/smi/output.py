@@ -12,6 +12,8 @@ _BUS_ID = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _NO_HANDLE = re.compile(rf"Unable to determine the device handle for GPU ?(?:\d+: )?({_BUS_ID}): *(.*)", re.I)
 _PREFIXED_UUID = re.compile(r"GPU-[\w-]+", re.I | re.A)  # a bare one in a ragged row may be the fabric cluster's
 _UUID = re.compile(rf"{_PREFIXED_UUID.pattern}|[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}", re.I | re.A)
+_PROCESS_START = re.compile(rf"^ *({_UUID.pattern}), *([0-9]{{1,10}}) *(?=,)", re.I | re.A | re.M)
+_PROCESS_END = re.compile(r", *(?:([0-9]{1,12}) MiB|\[[^][,\n]*\]|N/A)[ \r]*$", re.M)
 _HELP_ENTRY = re.compile(r'"[\w.]+"(?: or "[\w.]+")*', re.A)
 _REJECTED = re.compile(r'Field "([^"]+)" is not a valid field')
 _CUDA = re.compile(r"^CUDA (?:UMD )?version *: *(\d[\d.]*)", re.I | re.M)
@@ -53,17 +55,20 @@ def table(text: str, key: str = "uuid") -> Table:
 
 
 def processes(text: str) -> dict[str, list[Process]] | None:
-    """Read `--query-compute-apps=gpu_uuid,pid,process_name,used_gpu_memory`, by uuid label. None without a header."""
-    found: dict[str, list[Process]] = {}
-    rows = lines(text)
-    if not any(row.startswith("gpu_uuid,") for row in rows):
+    """Read `--query-compute-apps=gpu_uuid,pid,process_name,used_gpu_memory`, by uuid label. None without a header.
+
+    The names may be left out of the query. One that holds a newline makes its row go on in the next line.
+    """
+    if not any(line.startswith("gpu_uuid,") for line in lines(text)):
         return None
-    for row in rows:
-        cells = row.split(",")
-        if len(cells) >= 4 and _UUID.fullmatch(cells[0]) and re.fullmatch(r" *[0-9]{1,10} *", cells[1]):
-            memory = re.fullmatch(r" *([0-9]{1,12}) MiB", cells[-1])
-            process = Process(int(cells[1]), ",".join(cells[2:-1]).strip(), int(memory[1]) << 20 if memory else None)
-            found.setdefault(uuid_label(cells[0]), []).append(process)
+    found: dict[str, list[Process]] = {}
+    parts = _PROCESS_START.split(text)[1:]
+    for uuid, pid, rest in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        name, memory = rest, None
+        if ends := list(_PROCESS_END.finditer(rest)):
+            name, mebibytes = rest[: ends[-1].start()], ends[-1][1]
+            memory = int(mebibytes) << 20 if mebibytes else None
+        found.setdefault(uuid_label(uuid), []).append(Process(int(pid), name.removeprefix(",").strip(), memory))
     return found
 
 

@@ -95,6 +95,9 @@ class Tool:
     def query_processes(self, index: int | None) -> Outcome:
         return self._query("compute-apps", ["gpu_uuid", "pid", "process_name", "used_gpu_memory"], index)
 
+    def query_processes_without_names(self, index: int | None) -> Outcome:
+        return self._query("compute-apps", ["gpu_uuid", "pid", "used_gpu_memory"], index)
+
     def query_remapped_rows(self, index: int | None) -> Outcome:
         return self._query("remapped-rows", ["gpu_uuid", *self.remapped_rows_apart], index)
 

@@ -57,6 +57,9 @@ for index in set(indexes) & set(node.get("lost", ())):
 gpus = [node["gpus"][index] for index in indexes]
 if switch == "--query-compute-apps":
     rows = [[row] for row in node.get("processes", ()) if any(row.startswith(gpu["uuid"]) for gpu in gpus)]
+    if "process_name" not in names:
+        cells = [row.split(", ") for (row,) in rows]
+        table(["gpu_uuid", "pid", "used_gpu_memory [MiB]"], [[*row[:2], row[-1]] for row in cells])
     table(["gpu_uuid", "pid", "process_name", "used_gpu_memory [MiB]"], rows)
 wanted = [headers[name] for name in names.split(",")]
 table(wanted, [[gpu[header] for header in wanted] for gpu in gpus])
