@@ -1,6 +1,7 @@
 """What the exporter says about itself, under the names that Go exporters use."""
 
 import platform
+import resource
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import ProcessCollector
@@ -20,6 +21,9 @@ def build(simulated: bool) -> Iterator[Family]:
         **dict.fromkeys(("branch", "goversion", "revision", "tags"), ""),
     }
     yield Family("nvidia_gpu_exporter_build_info", "Always 1. Its labels say which build this is.", [(labels, 1)])
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    most = float(limit % 2**64)  # without a limit it is the largest number, as in Go's client
+    yield Family("process_virtual_memory_max_bytes", "The most virtual memory that the process may use.", [({}, most)])
     if simulated:
         yield Family("nvidia_gpu_exporter_simulated", "Present when the GPUs are made up by the demo.", [({}, 1)])
 

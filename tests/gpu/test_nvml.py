@@ -11,6 +11,7 @@ from exporter.gpu.nvml.backend import NvmlBackend
 from exporter.gpu.readings import Options
 from tests.gpu import standin
 from tests.gpu.standin import bus_id, uuid
+from tests.lab.cache import PROJECT
 from tests.serving import serve, until
 
 NVML = "--collect.backend=nvml"
@@ -304,6 +305,19 @@ def test_a_driver_change_starts_a_new_process(library, tmp_path):
         shutil.copy(library, tmp_path / "upgrade").replace(own)
         assert healthy(exporter.scrape())
         assert exporter.children() != second
+
+
+def test_the_migration_guide_lists_what_differs_from_the_predecessors_nvml_backend(nvml):
+    nvml.script("set 1 fabric_state 2")
+    with serve(NVML, env=nvml.env) as exporter:
+        metrics = exporter.scrape()
+    capped = metrics.one("clocks_event_reasons_counters_sw_power_cap_seconds", uuid=uuid(0))
+    assert capped == pytest.approx(5_459_682_741_999e-9)  # the library counts nanoseconds
+    assert list(metrics.by("uuid", "fabric_clique_id")) == ALL[:1] + ALL[2:]
+    guide = (PROJECT / "docs/migration.md").read_text()
+    assert "clocks_event_reasons_counters_" in guide and "fabric_clique_id" in guide
+    for absent in ("platform_gpu_fabric_guid", "process_network_"):
+        assert absent in guide and absent not in metrics.text
 
 
 def test_fabric_health(nvml):

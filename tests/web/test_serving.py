@@ -55,6 +55,7 @@ def test_routes(demo):
     assert metrics.one("nvidia_gpu_exporter_build_info", goos="linux") == 1
     assert metrics.one("promhttp_metric_handler_requests_in_flight") == 1
     assert metrics.one("process_resident_memory_bytes") > 0
+    assert metrics.one("process_virtual_memory_max_bytes") >= metrics.one("process_virtual_memory_bytes")
     assert request(demo, "/metrics", "HEAD")[1] == b""
 
 
