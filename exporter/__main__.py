@@ -4,7 +4,7 @@ import sys
 
 from exporter.commands import entry
 
-_COMMANDS = ("doctor", "xid")
+_COMMANDS = ("bundle", "doctor", "xid")
 
 
 def main() -> int:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from exporter.checks.catalogue import BY_NAME, SUBJECTS
 from exporter.checks.report import Report, evaluate, plain
 from exporter.checks.verdict import Verdict, counted
-from exporter.commands import flags, host_flags
+from exporter.commands import bundle_flag, flags, host_flags
 from exporter.host import vendors
 from exporter.host.facts import PciDevice, maybe
 from exporter.host.gather import Settings, look
 
 if TYPE_CHECKING:
+    from exporter.bundle.contents import Bundle
     from remediator.commands.advice import Advice
 
 _COLOURS = {"FAIL": "1;31", "WARN": "1;33", "UNKNOWN": "1;35"}
@@ -32,11 +33,13 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print every verdict as JSON")
     parser.add_argument("--all", action="store_true", help="also list the checks that passed or were skipped")
+    bundle_flag.add_argument(parser)
     host_flags.add_arguments(parser)
     args = parser.parse_args(argv)
     settings = host_flags.settings(args, ask_driver=True)
-    report = evaluate(look(settings))
-    advice = _ask_the_planner(report, settings, argv)
+    bundle = bundle_flag.opened(parser, args)
+    report = evaluate(bundle.facts if bundle else look(settings))
+    advice = _ask_the_planner(report, settings, argv, bundle)
     if args.json:
         print(json.dumps(_document(report, advice), indent=2))
     else:
@@ -47,14 +50,16 @@ def main(argv: Sequence[str]) -> int:
     return 1 if report.failures else 0
 
 
-def _ask_the_planner(report: Report, settings: Settings, argv: Sequence[str]) -> dict[str, "Advice"]:
-    """This is the exporter's only use of the remediator. It reads and plans, and the serving process never loads it."""
+def _ask_the_planner(
+    report: Report, settings: Settings, argv: Sequence[str], bundle: "Bundle | None"
+) -> dict[str, "Advice"]:
+    """The remediator only reads and plans here, and the serving process never loads it."""
     if not report.failures:
         return {}
     from remediator.commands import advice
 
     try:
-        return advice.for_failures(report, settings, argv)
+        return advice.for_failures(report, settings, argv, bundle)
     except Exception as error:  # a defect in the planner must not cost the diagnosis
         print(f"The planner crashed ({type(error).__name__}); please report this.", file=sys.stderr)
         return {}
@@ -138,7 +143,7 @@ def _inventory(report: Report) -> Iterator[str]:
     rows |= {name.replace("_", " "): version for name, version in report.components.items()}
     if owners := maybe(report.facts.owners) if report.facts else None:
         rows |= {f"{part} owner": owner for part, owner in asdict(owners).items() if owner}
-    return (f"{name:<16}{value}" for name, value in rows.items())
+    return (f"{name:<16}{plain(value)}" for name, value in rows.items())
 
 
 def _gpus(report: Report) -> tuple[PciDevice, ...] | None:

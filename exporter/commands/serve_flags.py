@@ -21,6 +21,7 @@ Serve Prometheus metrics about this node's NVIDIA GPUs, and about what keeps the
 
 other commands:
   nvidia-gpu-exporter doctor      check the node once, and say what is wrong
+  nvidia-gpu-exporter bundle FILE save the node's evidence, for a vendor or a bug report
   nvidia-gpu-exporter xid FILE    explain the Xids in a saved kernel log"""
 _DEFAULT_COMMAND = ["nvidia-smi"]
 _OWN_ROUTES = ("/", "/-/healthy", "/-/ready")

@@ -22,6 +22,7 @@ import contextlib
 import logging
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from exporter.host import system
@@ -70,6 +71,7 @@ class Waits:
 class Agent:
     def __init__(self, api: Api, namespace: str, node: str, engine: Engine, waits: Waits) -> None:
         self._api, self._path, self._node, self._engine, self._waits = api, repairs_path(namespace), node, engine, waits
+        self._namespace = namespace
         only_ours = {"labelSelector": f"{names.NODE_LABEL}={gpurepair.node_label(node)}"}
         self._repairs = Informer(api, self._path, gpurepair.parse, self._changed, only_ours)
         self._news, self._run_begun = asyncio.Event(), asyncio.Event()
@@ -206,7 +208,8 @@ class Agent:
             return  # Its end has been reported.
         records = filter(None, (self._unrecorded, *self._runs()))
         if record := next((run for run in records if run.label == _label(current)), None):
-            await self._publish(current, replace(current.report, round=current.status.round, run=reports.run(record)))
+            run = self._with_evidence(reports.run(record), record.values)
+            await self._publish(current, replace(current.report, round=current.status.round, run=run))
         elif current.status.phase == Phase.REPAIRING:
             # Saying "cancelled" or "failed" would free a node that is still at work.
             if not (busy and current.status.cancelling) and not (self._is_advancing and current.report.run):
@@ -281,9 +284,11 @@ class Agent:
         try:
             if attempt.quarantine:
                 findings = self._engine.plan(attempt.checks).findings
+                saved = self._engine.save_evidence("quarantine")
                 self._engine.quarantine(attempt.quarantine, sorted({gpu for each in findings for gpu in each.gpus}))
                 verdict = self._engine.report()["gpu_needs_replacement"]
-                return RunStatus("succeeded", reports.text("; ".join(verdict.evidence) or attempt.quarantine))
+                done = RunStatus("succeeded", reports.text("; ".join(verdict.evidence) or attempt.quarantine))
+                return self._with_evidence(done, saved)
             run = self._engine.start(
                 attempt.checks, attempt.plan_hash, attempt.disruption, label, gpu_test_seconds=attempt.gpu_test_seconds
             )
@@ -292,6 +297,9 @@ class Agent:
             return RunStatus("declined", reports.text(error))
         except (RepairError, OSError) as error:
             return RunStatus("failed", reports.text(error))
+
+    def _with_evidence(self, status: RunStatus, values: Mapping[str, str]) -> RunStatus:
+        return reports.with_evidence(status, values, self._namespace, self._engine.machine.path)
 
     def _runs(self) -> tuple[journal.Run, ...]:
         """Return no runs if the journal cannot be read. The engine then begins none, and the reports say why."""

@@ -1,9 +1,15 @@
 """The engine's plans and runs as `status.agent` shows them: plain text, cut to the sizes that the CRD allows."""
 
-from collections.abc import Iterable
+import posixpath
+import re
+import shlex
+import socket
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
 
 from remediator.cluster import gpurepair
-from remediator.execute.journal import Run
+from remediator.execute.journal import BUNDLE, NO_BUNDLE, Run
 from remediator.plan.model import Plan
 
 _LONGEST_TEXT = 1000
@@ -36,6 +42,23 @@ def run(record: Run) -> gpurepair.RunStatus:
         case "rebooting" | "succeeded" | "failed" | "cancelled" as state:
             return gpurepair.RunStatus(state, text(record.message), steps, gpu_test=record.gpu_test)
     return gpurepair.RunStatus("running", text(record.message), steps, gpu_test=record.gpu_test)
+
+
+def with_evidence(
+    status: gpurepair.RunStatus, values: Mapping[str, str], namespace: str, root: Path
+) -> gpurepair.RunStatus:
+    """Add to the message how to fetch the run's bundle, or why it has none. The agent finds the host at `root`."""
+    if path := values.get(BUNDLE):
+        pod = socket.gethostname()
+        if not re.search(r"-host-[a-z0-9]{5}$", pod):  # on the host's network, a pod has the node's name
+            pod = "HOST_POD"
+        fetch = shlex.join(["kubectl", "-n", namespace, "exec", pod, "-c", "agent", "--", "cat", f"{root / path[1:]}"])
+        note = f"To fetch the evidence from the node: {fetch} > {shlex.quote(posixpath.basename(path))}"
+    elif NO_BUNDLE in values:
+        note = f"No bundle of the evidence was saved: {values[NO_BUNDLE][:200]}."
+    else:
+        return status
+    return replace(status, message=text(f"{status.message[: _LONGEST_TEXT - len(note) - 1]} {note}".strip()))
 
 
 def text(anything: object) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from exporter.checks.report import Report
 from exporter.host.gather import Settings
@@ -10,15 +11,25 @@ from remediator.execute.engine import Engine
 from remediator.plan import advice
 from remediator.plan.advice import Advice
 
+if TYPE_CHECKING:
+    from exporter.bundle.contents import Bundle
+
 __all__ = ["Advice", "for_failures"]
 
 
-def for_failures(report: Report, settings: Settings, argv: Sequence[str]) -> dict[str, Advice]:
+def for_failures(
+    report: Report, settings: Settings, argv: Sequence[str], bundle: "Bundle | None" = None
+) -> dict[str, Advice]:
     """`argv` is doctor's command line. `apply` has to judge the node by the same flags."""
     assert report.facts is not None
-    flags = options.after_reboot(argv)
-    if settings.drill:
+    saved = bundle.flags if bundle else ()
+    flags = options.after_reboot([*saved, *argv])
+    if settings.drill or "--host.kmsg-drill" in saved:
         flags.append("--host.kmsg-drill")
     engine = Engine(settings)
+    if bundle:
+        from remediator.execute.replay import Replay
+
+        engine = Replay(bundle)
     only_for_jobs = partial(engine.reboots_only_for_jobs, facts=report.facts)
     return advice.for_failures(report, engine.planner_for(report.facts), flags, only_for_jobs)

@@ -12,7 +12,7 @@ from exporter.host.facts.gpu_history import GpuEvent
 from exporter.host.root import Root, UnreadableError
 from remediator.commands import options, screen
 from remediator.errors import RepairError
-from remediator.execute.journal import Run
+from remediator.execute.journal import BUNDLE, Run
 
 
 def main(argv: Sequence[str]) -> int:
@@ -132,6 +132,7 @@ def _document(run: Run) -> dict[str, Any]:
         "repairs": run.repairs,
         "disruption": run.disruption,
         **({"gpu_test": run.gpu_test} if run.gpu_test else {}),
+        **({"bundle": run.values[BUNDLE]} if BUNDLE in run.values else {}),
         "steps": [{**record.step.as_json(), "state": record.state, "detail": record.detail} for record in run.steps],
     }
 

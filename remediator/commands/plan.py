@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from exporter.commands import bundle_flag
 from remediator.commands import options, session
 
 
@@ -13,6 +14,12 @@ def main(argv: Sequence[str]) -> int:
     )
     options.add_checks(parser)
     parser.add_argument("--json", action="store_true", help="print the plan as JSON")
+    bundle_flag.add_argument(parser)
     options.add_repair_options(parser)
     args = parser.parse_intermixed_args(argv)
-    return session.print_plan(options.engine(args).plan(args.checks), as_json=args.json)
+    engine = options.engine(args)
+    if bundle := bundle_flag.opened(parser, args):
+        from remediator.execute.replay import Replay  # only now, since a plan must answer quickly
+
+        engine = Replay(bundle, options.repair_options(args))
+    return session.print_plan(engine.plan(args.checks), as_json=args.json)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from exporter.checks.verdict import Verdict, counted
-from remediator.execute.journal import Run, StepRecord
+from remediator.execute.journal import BUNDLE, NO_BUNDLE, Run, StepRecord
 from remediator.plan.actions import (
     Await,
     Choose,
@@ -115,6 +115,10 @@ def outcome(run: Run) -> Iterator[str]:
         yield from labelled("UNKNOWN", run.message)
     elif not run.is_open:
         yield from labelled({"succeeded": "OK", "failed": "FAILED"}.get(run.state, "STOPPED"), run.message)
+    if BUNDLE in run.values:
+        yield from labelled("NOTE", f"The evidence from before the repair is in {run.values[BUNDLE]}.")
+    elif NO_BUNDLE in run.values:
+        yield from labelled("NOTE", f"No bundle of the evidence was saved: {run.values[NO_BUNDLE]}.")
 
 
 class Progress:

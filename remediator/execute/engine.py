@@ -167,6 +167,12 @@ class Engine:
             return self.advance(may_reboot=False)
         return run
 
+    def save_evidence(self, title: str) -> dict[str, str]:
+        """Save a bundle outside any run. Return what a run would note in its values. It never raises."""
+        from remediator.execute import evidence
+
+        return evidence.save(self.machine, self._settings, self.look, title)
+
     def quarantine(self, reason: str, addresses: Iterable[str] = ()) -> None:
         self._require_live()
         facts, named = self.look(), tuple(addresses)

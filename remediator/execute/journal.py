@@ -24,6 +24,7 @@ RUNS, BACKUPS = f"{STATE}/runs", f"{STATE}/backups"
 KEPT_RUNS, KEPT_BACKUPS = 100, 20
 UNRESTORED = "unrestored"  # in Run.values: what was still wrong when the run ended
 GPU_TEST = "gpu test"  # in Run.values: see Run.gpu_test
+BUNDLE, NO_BUNDLE = "bundle", "no bundle"  # in Run.values: where its evidence was saved, or why it was not
 _VERSION = 1
 _LAST_NUMBER = f"{STATE}/last-run.json"
 _NUMBER = re.compile(r"[0-9]{1,12}")

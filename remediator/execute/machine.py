@@ -36,6 +36,9 @@ _KEPT_OUTPUT = 256 << 10
 
 
 class Machine:
+    room_for_bundles = 200 << 20
+    """The most bytes that the bundles of its repairs may take together. With 0, none is saved."""
+
     def __init__(self, root: Path) -> None:
         self.path = root
         self._local = _same(root, "/")

@@ -25,6 +25,7 @@ from remediator.execute import (
     container_engines,
     edits,
     ending,
+    evidence,
     gpu_test,
     gpus,
     mig,
@@ -115,6 +116,7 @@ def _carry_on(job: Job, may_reboot: bool, resume_command: Sequence[str]) -> None
     for index, record in enumerate(job.run.steps):
         if record.state in ("done", "skipped"):
             continue
+        evidence.before_step(job, index)  # first, since a cancel may come while it takes its time
         if _is_cancelled(job):
             ending.cancel(job, _CANCELLED)
             return

@@ -52,6 +52,8 @@ def finish(engine):
 class Simulated(Machine):
     """`set(...)` changes how it behaves; see DEFAULTS. `commands` is all that it was asked to run."""
 
+    room_for_bundles = 0  # each would cost more than the repair; tests/bundle turns them on
+
     DEFAULTS = (
         ("offers", OFFERS),
         ("fails", {}),  # the start of a command line: [exit status, output]
