@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-SUBJECTS = ("scrape", "attribution", "host", "xid", "plan", "fleet")
+SUBJECTS = ("scrape", "attribution", "host", "xid", "plan", "bundle", "fleet")
 
 
 def main() -> int:

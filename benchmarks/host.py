@@ -22,11 +22,11 @@ from tests.serving import serve
 
 def run() -> list[Result]:
     with tempfile.TemporaryDirectory() as directory:
-        node = _big_node(Path(directory))
+        node = big_node(Path(directory))
         return [*_passes(node), _scrape_while_stuck(node), _memory(node)]
 
 
-def _big_node(path: Path) -> Node:
+def big_node(path: Path) -> Node:
     """8 GPUs in 400 PCI functions, 2,500 packages, 6,500 modules, a 65 MB driver and 80 files in the CDI spec."""
     node = healthy(path)
     node.nvswitches()

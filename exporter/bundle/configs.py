@@ -47,6 +47,7 @@ _HARMLESS_LINE = re.compile(
 )
 _LIST = re.compile(r"(uris|suites|components)\s*:|(baseurl|gpgkey)\s*=", re.I)
 _LIST_ITEMS = re.compile(r"(\s+([a-z-]+|[\w+]+://\S+))+\s*")
+_MODULE = re.compile(r"\s*(nvidia|nouveau|nova|vfio|mlx|ib_|rdma_|amdgpu|i915|xe\b|overlay|br_netfilter)[\w-]*\s*")
 _LINE_KEY = re.compile(r"(?:export\s+)?[\w.-]{1,40}\s*[=:](?!=|\s*$)|(?:options|install|remove)\s+[\w-]+ ")
 
 
@@ -90,7 +91,9 @@ def _toml(text: str) -> Iterator[str]:
         if document is None:
             if is_header:
                 table = ["secret"]  # nothing tells what the next keys belong to
-            yield line if _TEMPLATE_ACTION.fullmatch(line) else f"{key[0] if key else ''}{_INVALID}{ending}"
+            # A line that ends in "=" may be base64 text, and is then no key.
+            kept = key[0] if key and line[key.end() :].strip("='\" \t\r\n") else ""
+            yield line if _TEMPLATE_ACTION.fullmatch(line) else f"{kept}{_INVALID}{ending}"
             continue
         if is_header:
             table = _keys_of_header(document)
@@ -183,7 +186,7 @@ def _scalar(event: yaml.ScalarEvent, spelling: str, keys: Sequence[str] | None, 
 
 
 def _lines(text: str, *, lists_modules: bool) -> Iterator[str]:
-    """Only in a list of modules does a word stay that is alone on its line. Elsewhere it could be a password."""
+    """A word that is alone on its line could be a password. Only a known name in a list of modules stays."""
     in_a_list = False  # in which an indented line holds further items
     for line in re.findall(r"[^\n]*\n|[^\n]+", text):
         content = line.rstrip("\r\n")
@@ -193,7 +196,7 @@ def _lines(text: str, *, lists_modules: bool) -> Iterator[str]:
             yield f"#{ending}"
             continue
         in_a_list = bool(_LIST.match(content) or (in_a_list and indent and _LIST_ITEMS.fullmatch(content)))
-        is_a_module = lists_modules and re.fullmatch(r"\s*[\w-]+\s*", content)
+        is_a_module = lists_modules and _MODULE.fullmatch(content)
         if in_a_list or is_a_module or not content.strip() or _HARMLESS_LINE.match(content):
             yield re.sub(r"#.*", "#", credentials.strip(content)) + ending
         else:

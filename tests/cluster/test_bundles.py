@@ -29,4 +29,4 @@ def fetched(attempt):
 def test_the_attempt_has_the_command(make_cluster, check, event):
     cluster = make_cluster(Policy(automatic=True))
     cluster.break_node("a", check)
-    assert fetched(cluster.settle().repair("a").attempt).endswith(f"-{event}.tar.gz")
+    assert fetched(cluster.settle().latest("a").attempt).endswith(f"-{event}.tar.gz")

@@ -1,5 +1,6 @@
 """Debian's real NVIDIA packages, from its real archive. Only the GPU and the container toolkit are stand-ins."""
 
+import json
 import re
 
 import pytest
@@ -31,9 +32,23 @@ def test_install_into_a_bare_root_then_heal_a_deleted_library():
         library = f"{LIB}/nvidia/current/libnvidia-ml.so.{version}"
         host.run("rm", library)
         assert host.run("/usr/bin/nvidia-smi", "-L", check=False).returncode == 12  # the real one: no library
+        assert "driver_files_missing" in failures_on_the_node_and_in_its_bundle(host, "/tmp/broken.tar.gz")
 
         print(rig.remediator("apply", "--yes"))
 
         assert host.run("/usr/bin/nvidia-smi", "-L", check=False).returncode == 17  # it loads, and finds no real device
         assert host.run("dpkg", "--verify", "libnvidia-ml1").stdout.count(library) == 0
         assert "Nothing to do." in rig.remediator("apply")
+        assert failures_on_the_node_and_in_its_bundle(host, "/tmp/repaired.tar.gz") == []
+
+
+def failures_on_the_node_and_in_its_bundle(host, path):
+    def answers(*flags):
+        commands = (("nvidia-gpu-exporter", "doctor"), ("nvidia-gpu-remediator", "plan"))
+        diagnosis, plan = (json.loads(host.run(*each, "--json", *flags, check=False).stdout) for each in commands)
+        return diagnosis["checks"], plan | {"hash": ""}
+
+    host.run("nvidia-gpu-exporter", "bundle", path)
+    checks, plan = answers()
+    assert answers("--bundle", path) == (checks, plan)
+    return [check["name"] for check in checks if check["status"] == "fail"]
