@@ -124,7 +124,9 @@ def test_a_release_of_the_old_chart_upgrades_in_place(operator_cluster, helm, mo
             assert container[key] == wanted[key]
     assert container["resources"] == wanted["resources"]
     (rules,) = operator_cluster.get("prometheusrules", *release.inside)
-    assert rules["spec"] == one(fresh, "PrometheusRule", GPU)["spec"]
+    # The commands in the descriptions name the release's namespace.
+    upgraded = json.dumps(rules["spec"]).replace(f"-n {release.inside[1]} ", "-n default ")
+    assert json.loads(upgraded) == one(fresh, "PrometheusRule", GPU)["spec"]
 
     release.upgrade(mode, "--set=host.port=9000")
     assert pod_of(release.daemonsets()[HOST])["containers"][0]["ports"][0]["containerPort"] == 9000

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -66,6 +67,9 @@ class Release:
 
 @pytest.fixture(scope="module")
 def release(lab_node):
+    # A lab host makes its boot id up, while its pods see the kernel's. On a real node the two are the same.
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+    lab_node.host.run("tee", "/run/lab/sysctl/kernel/random/boot_id", input=boot_id)
     release = Release(lab_node)
     values = {"image": image(images.EXPORTER), "test": {"image": image(images.BUSYBOX)}}
     release.helm("install", GPU, CHART, "--set=runtimeClassName=nvidia", values=values)
