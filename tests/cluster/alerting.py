@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import yaml
 
-from exporter.checks.catalogue import CHECKS
+from exporter.checks.catalogue import CHECKS_WITH_ALERTS
 from tests.chart.helm import CHART, GPU, nested, offline, one
 from tests.cluster.bed import NAMESPACE, direct
 from tests.lab.process import free_port, serving, wait_for
@@ -161,7 +161,7 @@ def prometheus(directory, rules, targets, server):
 @contextlib.contextmanager
 def alerting(directory, node, port, server):
     """Prometheus for the host exporter of one node, with the chart's rules. Only the checks' waits are shortened."""
-    waits = {f"host.rules.checks.{check.name}.for": "0s" for check in CHECKS}
+    waits = {f"host.rules.checks.{check.name}.for": "0s" for check in CHECKS_WITH_ALERTS}
     rules = one(release({"remediator.enabled": True} | waits), "PrometheusRule", GPU)["spec"]
     with prometheus(directory, rules, [(port, {"node": node})], server) as query:
         wait_for("the first verdicts", lambda: query("nvidia_host_check_failed"))

@@ -2,7 +2,10 @@
 
 import base64
 import contextlib
+import io
 import json
+import shlex
+import tarfile
 import time
 import uuid
 
@@ -160,7 +163,12 @@ def log_xid_119(node):
 
 def ends_in_a_verified_reset(node, name, pods):
     (attempt,) = reaches(node, name, "Succeeded")["attempts"]
-    assert (attempt["repairs"], attempt["message"]) == (["gpu_reset"], "Repaired and verified: gpu_needs_reset.")
+    assert attempt["repairs"] == ["gpu_reset"]
+    outcome, _, fetch = attempt["message"].partition(" To fetch the evidence from the node: ")
+    assert outcome == "Repaired and verified: gpu_needs_reset."
+    archive = node.cluster.kubectl(*shlex.split(fetch)[1:-2], text=False).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as bundle:
+        assert b"Xid (PCI:0000:3b:00): 119" in bundle.extractfile("gpu-bundle/kernel.log").read()
     assert node.host.read(f"{gpu_operator.STATE}/resets") == f"--gpu-reset -i {GPUS[0]}\n"
     assert node.host.exists(f"{gpu_operator.STATE}/persistent")
     given_back(node)
