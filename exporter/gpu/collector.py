@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from exporter.gpu.inventory import Inventory
 from exporter.gpu.readings import NO_CODE, Backend, Reading
+from exporter.gpu.workers import Workers
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Collector:
     ) -> None:
         self._backend, self._timeout, self._interval, self._on_fatal = backend, timeout, interval, on_fatal
         self._inventory = Inventory()
+        self._workers = Workers()
         self._running: asyncio.Future[Snapshot] | None = None
         self._running_budget = 0.0
         self._timer: asyncio.Task[None] | None = None
@@ -87,7 +89,7 @@ class Collector:
             loop = asyncio.get_running_loop()
             now = time.monotonic()
             self._running_budget = min(deadline - now, self._timeout)
-            threading.Thread(target=self._read, args=(loop, now + self._running_budget), daemon=True).start()
+            self._workers.start(partial(self._read, loop, now + self._running_budget))
             self._running = loop.create_future()  # only now: a thread that cannot start would never complete it
         return self._running
 

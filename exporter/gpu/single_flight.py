@@ -1,4 +1,4 @@
-"""Runs calls that may hang, each on a thread of its own, and never two at once for the same key.
+"""Runs calls that may hang, on other threads, and never two at once for the same key.
 
 Python cannot stop a thread, so a call that misses its deadline is left running and remembered under its key, such as a
 GPU's index. No new call starts for that key until the old one has returned. A stuck GPU therefore costs one thread
@@ -6,15 +6,23 @@ however often it is asked, and its old call is waited for only as long as one co
 return, its result is thrown away as stale, unless the same collection asks for it with `claim`. If it took about as
 long as a whole collection, the key's next call is waited for only `GRACE` seconds.
 
-Only one thread at a time may use a `SingleFlight`. All that a call's thread shares with it is the `_Call`: the thread
-stores the result, then the duration, and then releases the lock. So whoever sees a duration can read the result.
+Waking a thread costs more than a quick call does. So one thread takes the calls from a queue, one after the other.
+When it has taken none for a while, it counts as stuck, and a further thread carries on with the queue.
+
+Only one thread at a time may use a `SingleFlight`. All that the threads share with it is that queue, from which each
+call is taken only once, and the `_Call`: a thread stores the result, then the duration, and then releases the lock. So
+whoever sees a duration can read the result.
 """
 
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Generic, TypeVar
+
+from exporter.gpu.workers import Workers
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -24,20 +32,21 @@ GRACE = 0.25
 
 
 class _Call(Generic[T]):
-    """This is one run of a job, on a thread of its own."""
+    """This is one run of a job."""
 
-    def __init__(self, job: Callable[[], T], was_stuck: bool) -> None:
+    def __init__(self, job: Callable[[], T], was_stuck: bool = False) -> None:
+        self._job = job
         self.started = time.monotonic()
         self._awaited_until = self.started + GRACE if was_stuck else math.inf
         self.duration: float | None = None
         self._result: T | Exception
         self._running = threading.Lock()
         self._running.acquire()
-        threading.Thread(target=self._run, args=(job,), daemon=True).start()
 
-    def _run(self, job: Callable[[], T]) -> None:
+    def run(self) -> None:
+        self.started = time.monotonic()
         try:
-            self._result = job()
+            self._result = self._job()
         except Exception as error:
             self._result = error
         self.duration = time.monotonic() - self.started
@@ -55,8 +64,22 @@ class _Call(Generic[T]):
         return self._result
 
 
+def _take(waiting: deque[_Call[T]]) -> _Call[T] | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+def _run_in_turn(first: _Call[T], waiting: deque[_Call[T]]) -> None:
+    first.run()
+    while call := _take(waiting):
+        call.run()
+
+
 class SingleFlight(Generic[K, T]):
     def __init__(self, stuck: Iterable[K] = ()) -> None:
+        self._workers = Workers()
         self._late: dict[K, _Call[T]] = {}
         self._took: dict[K, float] = dict.fromkeys(stuck, math.inf)
 
@@ -65,13 +88,14 @@ class SingleFlight(Generic[K, T]):
     ) -> dict[K, T]:
         """Run the jobs, and return the results that are in by the deadline, or by `leave_at` to `claim` the rest later.
 
-        Each job has `stagger` seconds to itself before the next one starts, so quick jobs run one after another.
+        Each job has at least `stagger` seconds to itself before the next one starts, so quick jobs run one by one.
         """
         budget = max(deadline - time.monotonic(), 0)
         until = min(deadline, leave_at)
-        started: dict[K, _Call[T]] = {}
+        started = {key: _Call(job) for key, job in jobs.items() if key not in self._late and key not in self._took}
+        self._start_in_turn(list(started.values()), stagger, until)
         # Keys that were late or stuck go last, so that they do not use up the time of the sound ones.
-        for key in sorted(jobs, key=lambda key: (key in self._late, key in self._took)):
+        for key in sorted((key for key in jobs if key not in started), key=self._late.__contains__):
             if late := self._late.get(key):
                 if not late.ends_by(min(until, late.started + budget)):
                     continue
@@ -79,9 +103,18 @@ class SingleFlight(Generic[K, T]):
                 self._took[key] = self._late.pop(key).duration or 0
             was_stuck = self._took.pop(key, 0) > 0.9 * budget
             call = started[key] = _Call(jobs[key], was_stuck)
-            call.ends_by(min(until, call.started + stagger))
+            self._start_in_turn([call], stagger, until)
         self._late |= {key: call for key, call in started.items() if not call.ends_by(until)}
         return {key: started[key].result() for key in jobs if key in started and key not in self._late}
+
+    def _start_in_turn(self, calls: Sequence[_Call[T]], stagger: float, until: float) -> None:
+        """Return when every call has been started, and the last has had its time to itself."""
+        waiting = deque(calls)
+        while first := _take(waiting):
+            left = len(waiting)
+            self._workers.start(partial(_run_in_turn, first, waiting))
+            while not calls[-1].ends_by(min(until, time.monotonic() + stagger)) and len(waiting) < left:
+                left = len(waiting)
 
     def claim(self, key: K, since: float, deadline: float) -> T | None:
         """Go on waiting for a job that `gather` gave up on, provided that it started after `since`."""

@@ -106,7 +106,7 @@ def test_a_kept_nvml_value_is_read_again_when_due_and_dropped_if_that_fails(monk
 
     monkeypatch.setattr(plan, "PROBES", [probes.Query(("slow",), read, every=60)])
     monkeypatch.setattr(plan, "FIELDS", ())
-    monkeypatch.setattr(plan, "link_fields", lambda _: ())
+    monkeypatch.setattr(plan, "link_fields", lambda *_: ())
     monkeypatch.setattr(plan, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
     queries, seen = plan.QueryPlan(None, 590, Options()), []
     for now in (0, 59, 60, 119, 120):  # noqa: B007

@@ -1,7 +1,6 @@
 """The nvml backend, through the real binding and the compiled stand-in."""
 
 import contextlib
-import math
 import shutil
 import time
 
@@ -71,7 +70,7 @@ def test_static_and_unsupported_values_are_asked_for_once(nvml):
     for function in ("nvmlDeviceGetFanSpeed", "nvmlDeviceGetSerial", "nvmlDeviceGetMaxPcieLinkWidth"):
         assert (first.count(function), later.count(function)) == (8, 0)
     assert later.count("nvmlDeviceGetFieldValues") == later.count("nvmlGpmMetricsGet") == 8
-    assert len(later) <= 300
+    assert len(later) <= 220
 
 
 def test_excluded_fields_are_not_asked_for(nvml):
@@ -175,13 +174,13 @@ def test_a_child_that_serves_seven_gpus_is_kept_while_the_eighth_hangs(nvml, bac
     assert nvml.take_calls().count("nvmlInitWithFlags") == 1
 
 
-def test_gpus_that_are_still_being_opened_are_not_taken_for_a_deadlock(nvml, backend):
+def test_gpus_that_are_still_being_opened_are_not_taken_for_a_deadlock(nvml, backend, monkeypatch):
+    monkeypatch.setattr("exporter.gpu.nvml.backend._TIME_TO_SHOW_A_LOCK", 0.02)
     nvml.script("hang -1 nvmlDeviceGetHandleByIndex_v2 0")
     until(lambda: problems(backend, 0.5) == [True] * 8)
-    backend._all_stuck_since = -math.inf
     nvml.script("hang -1 nvmlDeviceGetUUID 0")
     until(lambda: "nvmlDeviceGetUUID" in nvml.take_calls())
-    until(lambda: problems(backend, 0.5) == [True] * 8)
+    backend._calls.gather({None: backend._look_for_a_lock}, time.monotonic() + 30)
     nvml.script()
     until(lambda: problems(backend) == [False] * 8, timeout=20)
     assert "nvmlInitWithFlags" not in nvml.take_calls()
@@ -262,6 +261,33 @@ def test_one_failing_call_costs_only_its_value(nvml):
         assert (len(metrics.values("power_draw_watts")), healthy(metrics)) == (7, True)
         nvml.script()
         assert len(exporter.scrape().values("power_draw_watts")) == 8
+
+
+def test_an_operating_system_error_costs_the_gpu_only_if_every_call_has_it(nvml, backend):
+    nvml.script("error 1 nvmlDeviceGetPowerUsage 17", "error 2 nvmlDeviceGetFieldValues 17", "error 3 * 17")
+    gpus = backend.read(time.monotonic() + 30).gpus
+    assert [bool(gpu.problem) for gpu in gpus] == [index == 3 for index in range(8)]
+    assert ["power.draw [W]" in gpu.fields for gpu in gpus[:3]] == [True, False, True]
+    nvml.script()
+    gpus = backend.read(time.monotonic() + 30).gpus
+    assert all(gpu.series["nvlink_up", (("link", "0"),)] for gpu in gpus)
+
+
+def test_the_slowdown_counters_are_found_under_each_drivers_ids(nvml, backend):
+    header = "clocks_event_reasons_counters.hw_thermal_slowdown [us]"
+    for branch, release, seconds in ((570, 172, None), (575, 57, 2.5), (580, 65, 2.5), (580, 82, 2.5)):
+        nvml.script("set -1 gpus 1", f"set -1 branch {branch}", f"set -1 release {release}")
+        (gpu,) = backend.read(time.monotonic() + 30).gpus
+        assert (gpu.info["driver_version"], gpu.fields.get(header)) == (f"{branch}.{release}.01", seconds)
+
+
+def test_slow_values_are_kept_until_a_sign_of_trouble_changes(nvml, backend):
+    crc = ("nvlink_errors_total", (("link", "0"), ("type", "crc")))
+    assert problems(backend) == [False] * 8
+    nvml.script("set -1 crc 5", "set 1 corrected 3", "set -1 temperature 70")
+    quiet, troubled = backend.read(time.monotonic() + 30).gpus[:2]
+    assert (quiet.series[crc], quiet.fields["temperature.gpu"]) == (0, 70)
+    assert (troubled.series[crc], troubled.fields["ecc.errors.corrected.volatile.dram"]) == (5, 13)
 
 
 def test_a_library_without_newer_functions_falls_back(tmp_path):

@@ -3,11 +3,11 @@
 import ctypes
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pynvml as nvml
 
-from exporter.gpu.nvml.probes import ECC_COUNTS, Handle, Key
+from exporter.gpu.nvml.probes import ECC_COUNTS, SLOW, Handle, Key
 from exporter.gpu.nvml.units import flag, joules, ratio, seconds, watts
 
 
@@ -17,6 +17,8 @@ class Field:
     id: int
     convert: Callable[[float], float] | None = None
     scope: int = 0
+    every: float = 0
+    """Seconds for which a value is kept, if it seldom changes."""
 
 
 def _ecc() -> Iterator[Field]:
@@ -34,21 +36,25 @@ def _ecc() -> Iterator[Field]:
         for place, suffix in places.items():
             constant = f"NVML_FI_DEV_ECC_{'DBE' if uncorrected else 'SBE'}_{'AGG' if aggregate else 'VOL'}_{suffix}"
             if hasattr(nvml, constant):
-                yield Field(f"{prefix}.{place}", getattr(nvml, constant))
+                shows_new_errors = place == "total" and not aggregate
+                yield Field(f"{prefix}.{place}", getattr(nvml, constant), every=0 if shows_new_errors else SLOW)
 
 
 def _power() -> Iterator[Field]:
-    ids = {
+    moving = {
         "power.draw.average [W]": nvml.NVML_FI_DEV_POWER_AVERAGE,
         "power.draw.instant [W]": nvml.NVML_FI_DEV_POWER_INSTANT,
-        "power.limit [W]": nvml.NVML_FI_DEV_POWER_REQUESTED_LIMIT,
         "enforced.power.limit [W]": nvml.NVML_FI_DEV_POWER_CURRENT_LIMIT,
+    }
+    settings = {
+        "power.limit [W]": nvml.NVML_FI_DEV_POWER_REQUESTED_LIMIT,
         "power.default_limit [W]": nvml.NVML_FI_DEV_POWER_DEFAULT_LIMIT,
         "power.min_limit [W]": nvml.NVML_FI_DEV_POWER_MIN_LIMIT,
         "power.max_limit [W]": nvml.NVML_FI_DEV_POWER_MAX_LIMIT,
     }
     for prefix, scope in (("", nvml.NVML_POWER_SCOPE_GPU), ("module.", nvml.NVML_POWER_SCOPE_MODULE)):
-        yield from (Field(prefix + header, field_id, watts, scope) for header, field_id in ids.items())
+        yield from (Field(prefix + header, field_id, watts, scope) for header, field_id in moving.items())
+        yield from (Field(prefix + header, field_id, watts, scope, SLOW) for header, field_id in settings.items())
 
 
 def _slowdown_time() -> Iterator[Field]:
@@ -70,8 +76,9 @@ def _power_smoothing() -> Iterator[Field]:
         "min_primary_floor_activation_offset": nvml.NVML_FI_PWR_SMOOTHING_MIN_PRIMARY_FLOOR_ACT_OFFSET,
         "min_primary_floor_activation_point": nvml.NVML_FI_PWR_SMOOTHING_MIN_PRIMARY_FLOOR_ACT_POINT,
     }
-    yield from (Field(f"power_smoothing.{name} [W]", field_id) for name, field_id in in_watts.items())
-    yield Field("power_smoothing.window_multiplier [ms]", nvml.NVML_FI_PWR_SMOOTHING_WINDOW_MULTIPLIER, _from_ms)
+    yield from (Field(f"power_smoothing.{name} [W]", field_id, every=SLOW) for name, field_id in in_watts.items())
+    window = nvml.NVML_FI_PWR_SMOOTHING_WINDOW_MULTIPLIER
+    yield Field("power_smoothing.window_multiplier [ms]", window, _from_ms, every=SLOW)
 
 
 def _from_ms(milliseconds: float) -> float:
@@ -82,26 +89,41 @@ FIELDS = (
     Field("gpu_recovery_action", nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
     Field("reset_status.reset_required", nvml.NVML_FI_DEV_RESET_STATUS, flag),
     Field("reset_status.drain_and_reset_recommended", nvml.NVML_FI_DEV_DRAIN_AND_RESET_STATUS, flag),
-    Field("ecc.mode.current", nvml.NVML_FI_DEV_ECC_CURRENT),
-    Field("ecc.mode.pending", nvml.NVML_FI_DEV_ECC_PENDING),
+    Field("ecc.mode.current", nvml.NVML_FI_DEV_ECC_CURRENT, every=SLOW),
+    Field("ecc.mode.pending", nvml.NVML_FI_DEV_ECC_PENDING, every=SLOW),
     *_ecc(),
     Field("retired_pages.single_bit_ecc.count", nvml.NVML_FI_DEV_RETIRED_SBE),
     Field("retired_pages.double_bit.count", nvml.NVML_FI_DEV_RETIRED_DBE),
     Field("retired_pages.pending", nvml.NVML_FI_DEV_RETIRED_PENDING, flag),
-    Field("remapped_rows.correctable", nvml.NVML_FI_DEV_REMAPPED_COR),
-    Field("remapped_rows.uncorrectable", nvml.NVML_FI_DEV_REMAPPED_UNC),
-    Field("remapped_rows.correctable_inactive", nvml.NVML_FI_DEV_REMAPPED_ROWS_COR_INACTIVE),
-    Field("remapped_rows.uncorrectable_inactive", nvml.NVML_FI_DEV_REMAPPED_ROWS_UNC_INACTIVE),
+    Field("remapped_rows.correctable", nvml.NVML_FI_DEV_REMAPPED_COR, every=SLOW),
+    Field("remapped_rows.uncorrectable", nvml.NVML_FI_DEV_REMAPPED_UNC, every=SLOW),
+    Field("remapped_rows.correctable_inactive", nvml.NVML_FI_DEV_REMAPPED_ROWS_COR_INACTIVE, every=SLOW),
+    Field("remapped_rows.uncorrectable_inactive", nvml.NVML_FI_DEV_REMAPPED_ROWS_UNC_INACTIVE, every=SLOW),
     Field("remapped_rows.pending", nvml.NVML_FI_DEV_REMAPPED_PENDING, flag),
     Field("remapped_rows.failure", nvml.NVML_FI_DEV_REMAPPED_FAILURE, flag),
     Field("temperature.memory", nvml.NVML_FI_DEV_MEMORY_TEMP),
     *_power(),
     *_power_smoothing(),
-    Field("edpp_multiplier [%]", nvml.NVML_FI_DEV_EDPP_MULTIPLIER, ratio),
+    Field("edpp_multiplier [%]", nvml.NVML_FI_DEV_EDPP_MULTIPLIER, ratio, every=SLOW),
     *_slowdown_time(),
     Field(("energy_joules_total", ()), nvml.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, joules),
     Field(("pcie_replays_total", ()), nvml.NVML_FI_DEV_PCIE_REPLAY_COUNTER),
 )
+
+# NVIDIA renumbered these in driver 580.82. On 575 and the first 580, today's ids are power smoothing's settings.
+_EARLIER_IDS = {
+    nvml.NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN: 251,
+    nvml.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN: 252,
+    nvml.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN: 253,
+}
+
+
+def as_numbered_by(branch: int, release: int, fields: Sequence[Field]) -> Sequence[Field]:
+    """Return the fields with the ids that this driver has for them."""
+    if (575, 0) <= (branch, release) < (580, 82):
+        return [replace(field, id=_EARLIER_IDS.get(field.id, field.id)) for field in fields]
+    return fields
+
 
 _LINK_ERRORS = {
     "replay": nvml.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
@@ -115,14 +137,17 @@ _LINK_ACTIVE_OR_ASLEEP = (1, 2)
 _MAX_LINKS = 72
 
 
-def link_fields(handle: Handle) -> Iterator[Field]:
+def link_fields(handle: Handle, failures: dict[Key, int] | None = None) -> Iterator[Field]:
+    """Yield the fields of each link. If the links cannot be counted, `failures` gets the return code."""
     found: dict[Key, float] = {}
-    Batch([Field("links", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)]).read(handle, found, {})
+    Batch([Field("links", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)]).read(
+        handle, found, {} if failures is None else failures
+    )
     for link in range(min(int(found.get("links", 0)), _MAX_LINKS)):
         label = ("link", str(link))
         yield Field(("nvlink_up", (label,)), nvml.NVML_FI_DEV_NVLINK_GET_STATE, _link_is_up, link)
         for kind, field_id in _LINK_ERRORS.items():
-            yield Field(("nvlink_errors_total", (label, ("type", kind))), field_id, scope=link)
+            yield Field(("nvlink_errors_total", (label, ("type", kind))), field_id, scope=link, every=SLOW)
 
 
 def _link_is_up(state: float) -> int:

@@ -11,7 +11,7 @@ import pynvml as nvml
 
 from exporter.gpu.nvml import errors
 from exporter.gpu.nvml.device import Device, Driver
-from exporter.gpu.nvml.messages import MAX_GPUS, Reply, Request, Start, receive, send
+from exporter.gpu.nvml.messages import BOARD_BYTES, MAX_GPUS, Changes, Reply, Request, Start, receive, send
 from exporter.gpu.nvml.xids import XidListener
 from exporter.gpu.readings import HUNG, NO_CODE, Gpu, unnamed
 from exporter.gpu.single_flight import SingleFlight
@@ -25,7 +25,7 @@ class _Session:
         self._library = _library_path()
         self._fingerprint = self._take_fingerprint()
         version, count, _ = self._fingerprint
-        self._board = board
+        self._board = memoryview(board).cast("d")
         self._xids = XidListener()
         driver = Driver(version, _cuda_version(), count)
         self._devices = [Device(index, driver, start.options, self._xids) for index in range(min(count, MAX_GPUS))]
@@ -53,10 +53,11 @@ class _Session:
         spent = len(results) == len(gpus) and not any(gpu.info for gpu in gpus)
         problem = "NVML can read no GPU" if gpus else "NVML lists no GPU"
         opened = sum(device.opened for device in self._devices)
-        return Reply(gpus, code, problem if spent else "", self._stuck, self._xids.take(), spent, opened)
+        opened_at = max((device.opened_at for device in self._devices), default=0)
+        return Reply(gpus, code, problem if spent else "", self._stuck, self._xids.take(), spent, opened, opened_at)
 
     def _read(self, device: Device) -> tuple[Gpu, int]:
-        self._board[device.index] = 1
+        self._board[device.index] = time.monotonic()
         try:
             return device.read()
         except Exception as error:  # such as text that the binding cannot decode
@@ -89,22 +90,23 @@ def _cuda_version() -> str:
 def _serve(requests: int, replies: int, board: mmap.mmap) -> None:
     start = receive(requests)
     assert isinstance(start, Start)
-    session = None
+    session, changes = None, Changes()
     while True:
         request = receive(requests)
         assert isinstance(request, Request)
         try:
             session = session or _Session(start, board)
         except nvml.NVMLError as error:
-            send(replies, Reply(code=error.value, error=errors.explain(error), spent=True))
+            reply = Reply(code=error.value, error=errors.explain(error), spent=True)
         else:
-            send(replies, session.answer(request))
+            reply = session.answer(request)
+        send(replies, changes.pack(reply))
 
 
 if __name__ == "__main__":
     private_stdout = os.dup(1)
     os.dup2(2, 1)  # what the library prints must not reach the pipe
     try:
-        _serve(0, private_stdout, mmap.mmap(int(sys.argv[1]), MAX_GPUS))
+        _serve(0, private_stdout, mmap.mmap(int(sys.argv[1]), BOARD_BYTES))
     except (EOFError, BrokenPipeError):
         os._exit(0)  # a clean shutdown would wait for stuck calls

@@ -1,6 +1,7 @@
 """One GPU as NVML sees it: who it is, what it reads now, and whether it is up."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ import pynvml as nvml
 
 from exporter.gpu.nvml import errors, gpm, mig, processes
 from exporter.gpu.nvml.plan import QueryPlan
-from exporter.gpu.nvml.probes import Handle, Key
+from exporter.gpu.nvml.probes import SLOW, Handle, Key
 from exporter.gpu.nvml.xids import XidListener
 from exporter.gpu.readings import LOST, NEEDS_RESET, UNKNOWN_ERROR, Gpu, Options, Series, bus_id, unnamed, uuid_label
 from exporter.gpu.smi import cells
@@ -34,11 +35,17 @@ class Driver:
         major = self.version.partition(".")[0]
         return int(major) if major.isdecimal() else 0
 
+    @property
+    def release(self) -> int:
+        minor = self.version.partition(".")[2].partition(".")[0]
+        return int(minor) if minor.isdecimal() else 0
+
 
 class Device:
     def __init__(self, index: int, driver: Driver, options: Options, xids: XidListener) -> None:
         self.index = index
         self.opened = False
+        self.opened_at = 0.0
         self._driver, self._options, self._xids = driver, options, xids
         self._name = unnamed(index, "")
         self._attached: _Attached | None = None
@@ -49,7 +56,8 @@ class Device:
         try:
             if not self._attached:
                 handle = nvml.nvmlDeviceGetHandleByIndex(self.index)
-                self.opened = True
+                if not self.opened:
+                    self.opened, self.opened_at = True, time.monotonic()
                 identity = _identify(handle, self.index, self._driver)
                 self._name = Gpu(identity.uuid, identity.pci_bus_id)
                 self._xids.watch(handle, identity.uuid)
@@ -72,9 +80,13 @@ class _Attached:
 
     def __init__(self, handle: Handle, identity: Gpu, driver: Driver, options: Options) -> None:
         self._handle, self._identity, self._options = handle, identity, options
-        self._new_plan = partial(QueryPlan, handle, driver.branch, options)
+        head_start = SLOW * int(identity.info["index"]) / driver.gpu_count
+        self._new_plan = partial(QueryPlan, handle, driver.branch, options, driver.release, head_start)
         self._plan: QueryPlan | None = None
         self._planned_for: object = None
+        self._kept: dict[Key, float] = {}  # the plan's kept values, which the next two hold by kind
+        self._kept_fields: dict[str, float] = {}
+        self._kept_series: dict[Series, float] = {}
         self._mig_capable = True
         self._mig_headers = [header if options.selection.wants(header) else None for header in _MIG_MODE]
         self._mig = mig.Instances(handle)
@@ -89,20 +101,20 @@ class _Attached:
     def read(self) -> tuple[Gpu, int]:
         mig_mode = self._mig_mode()
         in_mig_mode = bool(mig_mode and mig_mode[0])
-        series: dict[Series, float] = dict(self._mig.read() if in_mig_mode else self._activity.read())
+        activity = self._mig.read() if in_mig_mode else self._activity.read()
 
         # MIG takes some values away, and gives them back.
         layout = self._mig.layout if in_mig_mode else None
-        if not self._plan or layout != self._planned_for:
+        if not self._plan or not self._plan.is_complete or layout != self._planned_for:
             self._plan, self._planned_for = self._new_plan(), layout
-        values, failures = self._plan.read()
+        values, failures = self._plan.read_live()
 
-        fields = self._constants | {header: mode for header, mode in zip(self._mig_headers, mig_mode) if header}  # noqa: B905
-        for key, value in values.items():
-            if isinstance(key, str):
-                fields[key] = value
-            else:
-                series[key] = value
+        if self._plan.kept is not self._kept:
+            self._kept, self._kept_fields, self._kept_series = self._plan.kept, dict(self._constants), {}
+            _sort_by_kind(self._kept, self._kept_fields, self._kept_series)
+        fields, series = self._kept_fields.copy(), {**self._kept_series, **activity}
+        fields |= {header: mode for header, mode in zip(self._mig_headers, mig_mode) if header}  # noqa: B905
+        _sort_by_kind(values, fields, series)
         running = processes.read(self._handle) if self._options.compute_apps else None
         who = self._identity
         gpu = Gpu(who.uuid, who.pci_bus_id, "", who.info, fields, series, running, who.minor)
@@ -120,6 +132,14 @@ class _Attached:
             except nvml.NVMLError as error:
                 self._mig_capable = error.value not in errors.UNSUPPORTED
         return []
+
+
+def _sort_by_kind(values: dict[Key, float], fields: dict[str, float], series: dict[Series, float]) -> None:
+    for key, value in values.items():
+        if isinstance(key, str):
+            fields[key] = value
+        else:
+            series[key] = value
 
 
 def _verdict(values: dict[Key, float], failures: dict[Key, int], vital: Sequence[Key]) -> int:

@@ -15,8 +15,8 @@ DRIVER_GONE = {
     nvml.NVML_ERROR_DRIVER_NOT_LOADED,
     nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH,
 }
-UNREACHABLE = {nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_OPERATING_SYSTEM, *DRIVER_GONE}
-"""No further call about this GPU is worth making."""
+UNREACHABLE = {nvml.NVML_ERROR_GPU_IS_LOST, *DRIVER_GONE}
+"""No further call about this GPU is worth making. Any other code may concern only the one call that returned it."""
 
 _CAUSES = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: "libnvidia-ml.so.1 cannot be loaded (in a container: is its runtime NVIDIA's?)",

@@ -24,6 +24,9 @@ Key = str | Series
 """A query field's CSV header, or a metric that nvidia-smi does not have."""
 Values = Sequence[float | None]
 
+SLOW = 120
+"""Seconds for which a setting or a slow counter is kept. What shows a fault or a load is read at each collection."""
+
 ECC_COUNTS = {
     f"ecc.errors.{kind}.{period}": (uncorrected, aggregate)
     for uncorrected, kind in enumerate(("corrected", "uncorrected"))
@@ -182,7 +185,12 @@ def _clocks() -> Iterator[Query]:
     for group, call, names, how in (
         ("current", nvml.nvmlDeviceGetClockInfo, "graphics sm memory video", {}),
         ("max", nvml.nvmlDeviceGetMaxClockInfo, "graphics sm memory", {"static": True}),
-        ("applications", nvml.nvmlDeviceGetApplicationsClock, "graphics memory", {"branches": range(580)}),
+        (
+            "applications",
+            nvml.nvmlDeviceGetApplicationsClock,
+            "graphics memory",
+            {"branches": range(580), "every": SLOW},
+        ),
         (
             "default_applications",
             nvml.nvmlDeviceGetDefaultApplicationsClock,
@@ -196,11 +204,12 @@ def _clocks() -> Iterator[Query]:
 
 def _ecc() -> Iterator[Query]:
     for prefix, counter in ECC_COUNTS.items():
+        _, aggregate = counter
         at = partial(_ecc_at, counter)
-        yield _one(f"{prefix}.total", nvml.nvmlDeviceGetTotalEccErrors, *counter)
-        yield Query(_names(prefix, "device_memory dram"), partial(at, nvml.NVML_MEMORY_LOCATION_DRAM, 2))
-        yield Query(_names(prefix, "sram"), partial(at, nvml.NVML_MEMORY_LOCATION_SRAM, 1))
-        yield Query(_names(prefix, "cbu"), partial(at, nvml.NVML_MEMORY_LOCATION_CBU, 1))
+        yield _one(f"{prefix}.total", nvml.nvmlDeviceGetTotalEccErrors, *counter, every=SLOW if aggregate else 0)
+        yield Query(_names(prefix, "device_memory dram"), partial(at, nvml.NVML_MEMORY_LOCATION_DRAM, 2), every=SLOW)
+        yield Query(_names(prefix, "sram"), partial(at, nvml.NVML_MEMORY_LOCATION_SRAM, 1), every=SLOW)
+        yield Query(_names(prefix, "cbu"), partial(at, nvml.NVML_MEMORY_LOCATION_CBU, 1), every=SLOW)
 
 
 def _ecc_at(counter: tuple[int, int], location: int, spellings: int, handle: Handle) -> Values:
@@ -235,21 +244,22 @@ PROBES = (
     _one("pcie.link.width.max", nvml.nvmlDeviceGetMaxPcieLinkWidth, static=True),
     Query(_names("pcie.link.gen", "current gpucurrent"), lambda h: [nvml.nvmlDeviceGetCurrPcieLinkGeneration(h)] * 2),
     _one("pcie.link.width.current", nvml.nvmlDeviceGetCurrPcieLinkWidth),
-    _one("display_mode", nvml.nvmlDeviceGetDisplayMode, branches=range(575)),
-    _one("display_attached", nvml.nvmlDeviceGetDisplayMode, branches=range(575, 10_000)),
-    _one("display_active", nvml.nvmlDeviceGetDisplayActive),
-    _one("persistence_mode", nvml.nvmlDeviceGetPersistenceMode),
-    _one("accounting.mode", nvml.nvmlDeviceGetAccountingMode),
+    _one("display_mode", nvml.nvmlDeviceGetDisplayMode, branches=range(575), every=SLOW),
+    _one("display_attached", nvml.nvmlDeviceGetDisplayMode, branches=range(575, 10_000), every=SLOW),
+    _one("display_active", nvml.nvmlDeviceGetDisplayActive, every=SLOW),
+    _one("persistence_mode", nvml.nvmlDeviceGetPersistenceMode, every=SLOW),
+    _one("accounting.mode", nvml.nvmlDeviceGetAccountingMode, every=SLOW),
     _one("accounting.buffer_size", nvml.nvmlDeviceGetAccountingBufferSize, static=True),
-    _one("compute_mode", nvml.nvmlDeviceGetComputeMode),
+    _one("compute_mode", nvml.nvmlDeviceGetComputeMode, every=SLOW),
     _one("c2c.mode", nvml.nvmlDeviceGetC2cModeInfoV, to=attrgetter("isC2cEnabled"), static=True),
     _one(
         "vgpu_device_capability.mig_timeSlicing_mode",
         nvml.nvmlDeviceGetVgpuCapabilities,
         nvml.NVML_DEVICE_VGPU_CAP_MIG_TIMESLICING_ENABLED,
+        every=SLOW,
     ),
     Query(_names("gsp.mode", "current default"), _gsp, static=True),
-    Query(_names("dramEncryption.mode", "current pending"), nvml.nvmlDeviceGetDramEncryptionMode),
+    Query(_names("dramEncryption.mode", "current pending"), nvml.nvmlDeviceGetDramEncryptionMode, every=SLOW),
     Query(_names("platform", "slot_number tray_index host_id module_id"), _platform, static=True),
     *_inforom(),
     _one(INFOROM_VALID, _inforom_is_valid, every=600),  # it reads the flash
@@ -267,7 +277,7 @@ PROBES = (
     _one("temperature.gpu.tlimit", nvml.nvmlDeviceGetMarginTemperature),
     _one("power.draw [W]", nvml.nvmlDeviceGetPowerUsage, to=watts),
     _one("power.management", nvml.nvmlDeviceGetPowerManagementMode, to=flag, static=True, branches=range(575)),
-    _one("power.limit [W]", nvml.nvmlDeviceGetPowerManagementLimit, to=watts),
+    _one("power.limit [W]", nvml.nvmlDeviceGetPowerManagementLimit, to=watts, every=SLOW),
     _one("enforced.power.limit [W]", nvml.nvmlDeviceGetEnforcedPowerLimit, to=watts),
     _one("power.default_limit [W]", nvml.nvmlDeviceGetPowerManagementDefaultLimit, to=watts, static=True),
     Query(
@@ -277,7 +287,7 @@ PROBES = (
     ),
     _one(("energy_joules_total", ()), nvml.nvmlDeviceGetTotalEnergyConsumption, to=joules),
     _one(("pcie_replays_total", ()), nvml.nvmlDeviceGetPcieReplayCounter),
-    Query(_names("ecc.mode", "current pending"), nvml.nvmlDeviceGetEccMode),
+    Query(_names("ecc.mode", "current pending"), nvml.nvmlDeviceGetEccMode, every=SLOW),
     *_ecc(),
     Query(_names("ecc.errors.uncorrected", " ".join(_SRAM)), _sram),
     _one(
@@ -294,7 +304,7 @@ PROBES = (
     ),
     _one("retired_pages.pending", nvml.nvmlDeviceGetRetiredPagesPendingStatus, to=flag),
     Query(_names("remapped_rows", "correctable uncorrectable pending failure"), nvml.nvmlDeviceGetRemappedRows),
-    Query(_names("remapped_rows.histogram", "max high partial low none"), _histogram),
+    Query(_names("remapped_rows.histogram", "max high partial low none"), _histogram, every=SLOW),
     *(Query(fabric.HEADERS, read) for read in fabric.NEWEST_FIRST),
 )
 

@@ -3,6 +3,8 @@
  * It supports what such a GPU supports, and answers the rest as the real library does. The environment steers it:
  *   STANDIN_GPUS    how many GPUs there are (8)
  *   STANDIN_CALLS   a file to which each call appends its name
+ *   STANDIN_MOVING  if set, the load, clocks, power and temperatures change at each call, as on a busy node
+ *   STANDIN_DELAY   microseconds that each call takes, and each field in a batched call
  *   STANDIN_SCRIPT  a file that is read at each call. Each line is `VERB GPU WORD NUMBER`; GPU -1 is any, or none:
  *     hang 3 FUNCTION 0     block for as long as the line is there. `*` is every function
  *     lock 3 FUNCTION 0     hang, and block every other call in this process too
@@ -54,11 +56,33 @@ static long long setting(int gpu, const char *name, long long usual) {
     return usual;
 }
 
+static double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec + t.tv_nsec / 1e9;
+}
+
+static int moving;
+static double delay;
+__attribute__((constructor)) static void configure(void) {
+    moving = getenv("STANDIN_MOVING") != NULL;
+    delay = getenv("STANDIN_DELAY") ? atof(getenv("STANDIN_DELAY")) / 1e6 : 0;
+}
+
+/* It spins, since a sleep this short would overshoot by a third. */
+static void take_time(int units) {
+    if (delay) for (double end = now() + units * delay; now() < end;) {}
+}
+
+/* A number below the limit while the values move, and otherwise 0. */
+static unsigned wobble(unsigned limit) { return moving ? random() % limit : 0; }
+
 static nvmlReturn_t enter(const char *function, int gpu) {
     static volatile int locked;
     static int calls = -2;
     if (calls == -2) calls = getenv("STANDIN_CALLS") ? open(getenv("STANDIN_CALLS"), O_WRONLY | O_APPEND | O_CREAT, 0600) : -1;
     if (calls >= 0) dprintf(calls, "%s\n", function);
+    take_time(1);
     while (locked && gpu != NO_GPU) usleep(20000);
     if (scripted("lock", gpu, function, NULL)) {
         for (locked = 1; scripted("lock", gpu, function, NULL);) usleep(20000);
@@ -69,12 +93,6 @@ static nvmlReturn_t enter(const char *function, int gpu) {
     long long code = NVML_SUCCESS;
     scripted("error", gpu, function, &code);
     return code;
-}
-
-static double now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec + t.tv_nsec / 1e9;
 }
 
 #define CALL(gpu, function, parameters, ...) \
@@ -90,6 +108,8 @@ static double now(void) {
 #define TEXT(name, ...) GET(name, (char *out, unsigned size), snprintf(out, size, __VA_ARGS__))
 #define REFUSE_IF(condition) if (condition) return NVML_ERROR_NOT_SUPPORTED
 #define UNSUPPORTED(name, parameters) GET(name, parameters, REFUSE_IF(1))
+#define BRANCH setting(NO_GPU, "branch", 590)
+#define RELEASE setting(NO_GPU, "release", 48)
 #define IN_MIG_MODE setting(GPU, "mig", 0)
 #define ENGINE(name) GET(name##Utilization, (unsigned *use, unsigned *period), REFUSE_IF(IN_MIG_MODE); *use = 0; *period = 200000)
 
@@ -97,7 +117,7 @@ static unsigned gpu_count(void) { return setting(NO_GPU, "gpus", getenv("STANDIN
 
 CALL(NO_GPU, nvmlInitWithFlags, (unsigned flags), )
 CALL(NO_GPU, nvmlShutdown, (void), )
-CALL(NO_GPU, nvmlSystemGetDriverVersion, (char *out, unsigned size), snprintf(out, size, "%lld.48.01", setting(NO_GPU, "branch", 590)))
+CALL(NO_GPU, nvmlSystemGetDriverVersion, (char *out, unsigned size), snprintf(out, size, "%lld.%lld.01", BRANCH, RELEASE))
 CALL(NO_GPU, nvmlSystemGetCudaDriverVersion, (int *out), *out = 13010)
 CALL(NO_GPU, nvmlSystemGetProcessName, (unsigned pid, char *out, unsigned size), snprintf(out, size, pid % 2 ? "/usr/bin/python3" : "a \"b\", c\xff"))
 CALL(NO_GPU, nvmlDeviceGetCount_v2, (unsigned *out), *out = gpu_count())
@@ -139,16 +159,16 @@ VALUE(CurrPcieLinkWidth, unsigned, 8)
 VALUE(PerformanceState, nvmlPstates_t, NVML_PSTATE_2)
 VALUE(SupportedClocksEventReasons, unsigned long long, 0x1ff)
 VALUE(SupportedClocksThrottleReasons, unsigned long long, 0x1ff)
-VALUE(CurrentClocksEventReasons, unsigned long long, 0x48)
+VALUE(CurrentClocksEventReasons, unsigned long long, 0x48 | 4 * wobble(2))
 VALUE(CurrentClocksThrottleReasons, unsigned long long, 0x48)
-VALUE(PowerUsage, unsigned, 631955)
-GET(ClockInfo, (nvmlClockType_t kind, unsigned *out), *out = (unsigned[]){1965, 1950, 2619, 1545}[kind])
+VALUE(PowerUsage, unsigned, 631955 - wobble(200000))
+GET(ClockInfo, (nvmlClockType_t kind, unsigned *out), *out = (unsigned[]){1965, 1950, 2619, 1545}[kind] - (kind == NVML_CLOCK_MEM ? 0 : 15 * wobble(20)))
 GET(MaxClockInfo, (nvmlClockType_t kind, unsigned *out), *out = (unsigned[]){1980, 1980, 2619, 1545}[kind])
-GET(Temperature, (nvmlTemperatureSensors_t sensor, unsigned *out), *out = setting(GPU, "temperature", 59 + GPU % 8))
+GET(Temperature, (nvmlTemperatureSensors_t sensor, unsigned *out), *out = setting(GPU, "temperature", 59 + GPU % 8) + wobble(8))
 CALL(GPU, nvmlDeviceValidateInforom, (nvmlDevice_t d), )
 GET(UnrepairableMemoryFlag_v1, (nvmlUnrepairableMemoryStatus_v1_t * out), out->bUnrepairableMemory = setting(GPU, "unrepairable", 0))
-GET(MarginTemperature, (nvmlMarginTemperature_t * out), out->marginTemperature = -3)
-GET(UtilizationRates, (nvmlUtilization_t * out), REFUSE_IF(IN_MIG_MODE); out->gpu = 87; out->memory = 7)
+GET(MarginTemperature, (nvmlMarginTemperature_t * out), out->marginTemperature = -3 + (int)wobble(20))
+GET(UtilizationRates, (nvmlUtilization_t * out), REFUSE_IF(IN_MIG_MODE); out->gpu = 87 + wobble(14); out->memory = 7 + wobble(60))
 ENGINE(Encoder) ENGINE(Decoder) ENGINE(Jpg) ENGINE(Ofa)
 GET(EncoderStats, (unsigned *sessions, unsigned *fps, unsigned *latency), *sessions = 2; *fps = 107; *latency = 4191)
 GET(PcieThroughput, (nvmlPcieUtilCounter_t way, unsigned *out), usleep(20000); *out = way == NVML_PCIE_UTIL_TX_BYTES ? 350 : 900)
@@ -157,7 +177,7 @@ GET(PcieThroughput, (nvmlPcieUtilCounter_t way, unsigned *out), usleep(20000); *
 GET(MemoryInfo_v2, (nvmlMemory_v2_t * out),
     if (out->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     out->total = (SLOT < 0 ? 81559 : instances[SLOT].mib) * MIB; out->reserved = SLOT < 0 ? 478 * MIB + 5000 : 0;
-    out->used = SLOT < 0 ? 19817 * MIB + 5000 : 22 * MIB; out->free = out->total - out->reserved - out->used)
+    out->used = SLOT < 0 ? (19817 + wobble(30000)) * MIB + 5000 : 22 * MIB; out->free = out->total - out->reserved - out->used)
 GET(MemoryInfo, (nvmlMemory_t * out), *out = (nvmlMemory_t){.total = 81559 * MIB, .used = 20296 * MIB, .free = 61263 * MIB})
 GET(ConfComputeProtectedMemoryUsage, (nvmlMemory_t * out), memset(out, 0, sizeof *out))
 GET(MemoryErrorCounter, (nvmlMemoryErrorType_t kind, nvmlEccCounterType_t period, nvmlMemoryLocation_t place, unsigned long long *out),
@@ -183,29 +203,38 @@ static nvmlReturn_t fill(nvmlDevice_t d, nvmlFieldValue_t *field) {
     field->value.ullVal = 0xdeadbeef00000000; /* a narrow value leaves the rest of the union as it was */
     if (field->scopeId < LINKS) switch (field->fieldId) {
         SMALL(NVLINK_GET_STATE, field->scopeId == 5 ? setting(GPU, "link5", 1) : 1)
-        LARGE(NVLINK_ERROR_DL_REPLAY, field->scopeId) LARGE(NVLINK_ERROR_DL_RECOVERY, 0) LARGE(NVLINK_ERROR_DL_CRC, 0)
+        LARGE(NVLINK_ERROR_DL_REPLAY, field->scopeId) LARGE(NVLINK_ERROR_DL_RECOVERY, 0) LARGE(NVLINK_ERROR_DL_CRC, setting(GPU, "crc", 0))
     }
     REFUSE_IF(field->scopeId);
     if (!IN_MIG_MODE) switch (field->fieldId) {
         SMALL(REMAPPED_COR, 1) SMALL(REMAPPED_UNC, 2) SMALL(REMAPPED_PENDING, 1) SMALL(REMAPPED_FAILURE, 0)
     }
-    switch (field->fieldId) {
+    /* Before 580.82 the three newest slowdown counters had other ids, or none, and power smoothing had theirs. */
+    unsigned id = field->fieldId;
+    if (BRANCH < 580 || (BRANCH == 580 && RELEASE < 82)) {
+        if (id > (BRANCH < 575 ? 268 : 273)) return NVML_ERROR_INVALID_ARGUMENT;
+        if (BRANCH >= 575 && id >= 251 && id <= 253) id += 18;
+        else if (id >= 251) id = NVML_FI_DEV_ECC_CURRENT; /* some setting, whose value is 1 */
+    }
+    switch (id) {
         SMALL(GET_GPU_RECOVERY_ACTION, setting(GPU, "recovery", 0))
         SMALL(ECC_CURRENT, 1) SMALL(ECC_PENDING, 1)
-        LARGE(ECC_SBE_VOL_DEV, 10) LARGE(ECC_SBE_AGG_DEV, 20) LARGE(ECC_DBE_VOL_DEV, 30) LARGE(ECC_DBE_AGG_DEV, 40)
-        LARGE(ECC_SBE_VOL_TOTAL, 11) LARGE(ECC_SBE_AGG_TOTAL, 22) LARGE(ECC_DBE_VOL_TOTAL, 33) LARGE(ECC_DBE_AGG_TOTAL, 44)
-        FIELD(MEMORY_TEMP, SIGNED_INT, siVal, 54)
-        SMALL(POWER_AVERAGE, 631955) SMALL(POWER_INSTANT, 625680) SMALL(POWER_REQUESTED_LIMIT, 690000)
+        LARGE(ECC_SBE_VOL_DEV, 10 + setting(GPU, "corrected", 0)) LARGE(ECC_SBE_AGG_DEV, 20) LARGE(ECC_DBE_VOL_DEV, 30) LARGE(ECC_DBE_AGG_DEV, 40)
+        LARGE(ECC_SBE_VOL_TOTAL, 11 + setting(GPU, "corrected", 0)) LARGE(ECC_SBE_AGG_TOTAL, 22) LARGE(ECC_DBE_VOL_TOTAL, 33) LARGE(ECC_DBE_AGG_TOTAL, 44)
+        FIELD(MEMORY_TEMP, SIGNED_INT, siVal, 54 + wobble(8))
+        SMALL(POWER_AVERAGE, 631955 - wobble(200000)) SMALL(POWER_INSTANT, 625680 - wobble(200000))
+        SMALL(POWER_REQUESTED_LIMIT, 690000)
         SMALL(POWER_CURRENT_LIMIT, 680000) SMALL(POWER_DEFAULT_LIMIT, 700000) SMALL(POWER_MIN_LIMIT, 200000)
         SMALL(POWER_MAX_LIMIT, 710000) FIELD(EDPP_MULTIPLIER, DOUBLE, dVal, 100)
-        LARGE(CLOCKS_EVENT_REASON_SW_POWER_CAP, 5459682741999) LARGE(CLOCKS_EVENT_REASON_SYNC_BOOST, 0)
+        LARGE(CLOCKS_EVENT_REASON_SW_POWER_CAP, 5459682741999 + (moving ? now() * 3e8 : 0)) LARGE(CLOCKS_EVENT_REASON_SYNC_BOOST, 0)
         LARGE(CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN, 0) LARGE(CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN, 2500000000)
         LARGE(CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN, 0)
         LARGE(TOTAL_ENERGY_CONSUMPTION, now() * 631955) SMALL(PCIE_REPLAY_COUNTER, 6) SMALL(NVLINK_LINK_COUNT, LINKS)
     }
     return NVML_ERROR_NOT_SUPPORTED;
 }
-GET(FieldValues, (int count, nvmlFieldValue_t *fields), for (int i = 0; i < count; i++) fields[i].nvmlReturn = fill(d, fields + i))
+GET(FieldValues, (int count, nvmlFieldValue_t *fields), take_time(count);
+    for (int i = 0; i < count; i++) fields[i].nvmlReturn = fill(d, fields + i))
 
 /* MIG and processes */
 GET(MigMode, (unsigned *current, unsigned *pending), *current = *pending = IN_MIG_MODE != 0)
@@ -228,7 +257,7 @@ CALL(NO_GPU, nvmlGpmMetricsGet, (nvmlGpmMetricsGet_t * query),
     double first = *(double *)query->sample1, second = *(double *)query->sample2;
     if (query->version != NVML_GPM_METRICS_GET_VERSION || !first || second - first <= 0.1) return NVML_ERROR_INVALID_ARGUMENT;
     for (unsigned i = 0; i < query->numMetrics; i++) {
-        query->metrics[i].value = query->metrics[i].metricId;
+        query->metrics[i].value = query->metrics[i].metricId + wobble(40000000) / 1000003.0;
         query->metrics[i].nvmlReturn = query->metrics[i].metricId == setting(NO_GPU, "gpm_without", 0) ? NVML_ERROR_NOT_SUPPORTED : 0;
     })
 
