@@ -140,9 +140,8 @@ _MAX_LINKS = 72
 def link_fields(handle: Handle, failures: dict[Key, int] | None = None) -> Iterator[Field]:
     """Yield the fields of each link. If the links cannot be counted, `failures` gets the return code."""
     found: dict[Key, float] = {}
-    Batch([Field("links", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)]).read(
-        handle, found, {} if failures is None else failures
-    )
+    count = Batch([Field("links", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)])
+    count.read(handle, found, {} if failures is None else failures)
     for link in range(min(int(found.get("links", 0)), _MAX_LINKS)):
         label = ("link", str(link))
         yield Field(("nvlink_up", (label,)), nvml.NVML_FI_DEV_NVLINK_GET_STATE, _link_is_up, link)

@@ -105,7 +105,7 @@ class _Attached:
 
         # MIG takes some values away, and gives them back.
         layout = self._mig.layout if in_mig_mode else None
-        if not self._plan or not self._plan.is_complete or layout != self._planned_for:
+        if not self._plan or self._plan.lacks_links() or layout != self._planned_for:
             self._plan, self._planned_for = self._new_plan(), layout
         values, failures = self._plan.read_live()
 

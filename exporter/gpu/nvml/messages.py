@@ -78,7 +78,8 @@ class Changes:
                 gpu = Gpu(old.uuid, old.pci_bus_id, old.problem, old.info, fields, series, processes, old.minor)
             gpus.append(gpu)
         self._before = dict(enumerate(gpus))
-        return Reply(**message | {"gpus": gpus})
+        message["gpus"] = gpus
+        return Reply(**message)
 
 
 def _difference(new: Gpu, old: Gpu | None) -> object:

@@ -50,8 +50,7 @@ class QueryPlan:
         self._probes = [probe for probe in probes if branch in probe.branches and any(map(self._wanted, probe.keys))]
         failures: dict[Key, int] = {}
         fields = [*as_numbered_by(branch, release, FIELDS), *link_fields(handle, failures)]
-        self.is_complete = errors.UNSUPPORTED.issuperset(failures.values())
-        """False if a passing error hid the GPU's links, which a new plan may find."""
+        self._links_were_hidden = not errors.UNSUPPORTED.issuperset(failures.values())
         self._fields = [each for each in fields if self._wanted(each.key)]
         self._unwanted = [key for probe in self._probes for key in probe.keys if not self._wanted(key)]
         self.vital: list[Key] = [header for header in VITAL if self._wanted(header)] or [
@@ -65,6 +64,10 @@ class QueryPlan:
         self._live: _Group | None = None
         self._slow: list[_Group] = []
         self._signs: list[float | None] = []
+
+    def lacks_links(self) -> bool:
+        """Return whether a passing error hid the GPU's links from this plan, and a new plan would find them."""
+        return self._links_were_hidden and any(link_fields(self._handle))
 
     def read(self) -> tuple[dict[Key, float], dict[Key, int]]:
         """All values, and the return code of each that failed. Raises NVMLError if the GPU is out of reach."""
