@@ -86,11 +86,14 @@ def _parse_status(root: Root, path: str) -> tuple[int, Packages]:
             raise UnreadableError(f"{path} is damaged: entry {total} lacks its name or its status")
         want, flag, state = status
         name, version = stanza["package"], stanza.get("version", "")
+        unfinished = state in _UNFINISHED or flag == "reinstreq"
+        relevant = name in listed or _RELEVANT.search(name)
+        if not unfinished and not relevant:
+            continue
         upstream = re.sub(r"^\d+:|-[^-]*$", "", version)
         package = Package(name, upstream, version, state, held=want == "hold")
-        if state in _UNFINISHED or flag == "reinstreq":
+        if unfinished:
             broken.append(package)
-        relevant = name in listed or _RELEVANT.search(name)
         if state in _PRESENT and relevant and stanza.get("architecture") not in ("i386", "armhf"):
             installed[name] = package
         if state == "config-files" and relevant:

@@ -3,7 +3,6 @@
 import csv
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 
 from exporter.config_file import ConfigError, Section, load_yaml
@@ -113,7 +112,7 @@ _FAULTS = {
 }
 _CATALOGUE: dict[int | None, tuple[str, str]] = {
     int(row["code"]): (row["short_name"], row["action"])
-    for row in csv.DictReader(resources.files(__package__).joinpath("xid.csv").read_text().splitlines())
+    for row in csv.DictReader(Path(__file__).with_name("xid.csv").read_text().splitlines())
 }
 
 
