@@ -134,7 +134,7 @@ def leftover_toolkit(facts: Facts) -> Verdict | None:
     """A handler on a toolkit that the GPU Operator left behind, and that still looks for the Operator's driver."""
     containerd, owners = _containerd(facts), known(facts.owners)
     config = containerd.running or maybe(containerd.config)
-    if not containerd.absent_driver_root or not config or not config.handler or owners.toolkit or owners.driver:
+    if not config or not config.handler or owners.toolkit or owners.driver or not known(containerd.absent_driver_root):
         return None
     directory = posixpath.dirname(config.handler.binary)
     fix = f"Drain the node and remove {directory}."

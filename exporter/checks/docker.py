@@ -143,7 +143,7 @@ def leftover_toolkit(facts: Facts) -> str:
     """Say so if Docker runs a toolkit that the GPU Operator left behind, and that looks for the Operator's driver."""
     docker, owners = of(facts), known(facts.owners)
     runtime = nvidia_runtime(known(docker.config).runtimes)
-    if not runtime or not docker.absent_driver_root or owners.toolkit or owners.driver:
+    if not runtime or owners.toolkit or owners.driver or not known(docker.absent_driver_root):
         return ""
     return (
         f"Docker's runtime {runtime.name} is {runtime.path}, which the GPU Operator left over; "

@@ -180,6 +180,10 @@ def next_boot(facts: Facts) -> Verdict:
         tree = f"/var/lib/dkms/{orphans[0].name}/{orphans[0].version}"
         summary = f"{start}, with module {version}, but DKMS may build none for a later kernel"
         return warned(summary, shlex.join(["rm", "-r", tree]), [f"dkms stops at {tree}, whose source is gone"])
+    # Few images hold the module, and many can be read only by root. So one that cannot be searched raises no alert.
+    image = maybe(obstacles.boot(facts).initramfs)
+    if image and maybe(image.version) is None:
+        return passed(f"{start}, with module {version} on disk; {image.path} could not be searched for an older one")
     return passed(f"{start}, with module {version}")
 
 

@@ -203,8 +203,8 @@ def _with_evidence(root: Root, containerd: Containerd) -> Containerd:
         needed = attempt(lambda: handler_evidence.of_need(root, containerd.socket, own_log))
         containerd = replace(containerd, handler_needed=needed)
     if handler := next(filter(None, handlers), None):
-        absent = maybe(attempt(lambda: handler_evidence.absent_driver_root(root, handler.binary)))
-        containerd = replace(containerd, absent_driver_root=absent or "")
+        absent = attempt(lambda: handler_evidence.absent_driver_root(root, handler.binary))
+        containerd = replace(containerd, absent_driver_root=absent)
     return containerd
 
 

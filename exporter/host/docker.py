@@ -38,7 +38,7 @@ def read(root: Root, packages: Mapping[str, str], *, ask: bool) -> Docker:
     socket = readable.sockets[0] if readable and readable.sockets else _activation_socket(root)
     hook = program(root, oci_hooks.PROGRAM)
     runtime = nvidia_runtime(readable.runtimes) if readable else None
-    absent = maybe(attempt(partial(handler_evidence.absent_driver_root, root, runtime.path))) if runtime else ""
+    absent = attempt(partial(handler_evidence.absent_driver_root, root, runtime.path)) if runtime else ""
     return Docker(
         service=service,
         config_path=path,
@@ -50,7 +50,7 @@ def read(root: Root, packages: Mapping[str, str], *, ask: bool) -> Docker:
         on_demand=service.running is False and _listens(root, socket),
         runs_pods=_runs(root, "kubelet.service") and _runs(root, "cri-docker.service", "cri-dockerd.service"),
         hook=hook,
-        absent_driver_root=absent or "",
+        absent_driver_root=absent,
         hook_came_later=attempt(lambda: _came_later(root, service, hook, packaged=HOOK_PACKAGE in packages)),
         config_changed=attempt(lambda: _is_newer(root, path, service)),
         containers_on_nvidia=attempt(lambda: _containers_on_nvidia(root, known(config))),

@@ -64,6 +64,8 @@ def repaired(node, name, exit_status):
 def node(lab_node):
     cluster = lab_node.cluster
     cluster.namespace(OWN)
+    # Helm keeps the CRD of a release that another test has removed.
+    cluster.kubectl("delete", "crd", f"gpurepairs.{names.GROUP}", "--ignore-not-found", "--timeout=60s")
     lab_node.host.run("mkdir", "-p", "/var/verdict")
     given = values(SPEC, image=image(images.EXPORTER), nodeSelector={"no": "node"})
     cluster.helm("install", GPU, CHART, *INSIDE, values=given)
@@ -142,4 +144,4 @@ def test_the_controller_can_create_no_other_pod(control_plane):
     "more", [{"nodeName": "a"}, {"serviceAccountName": CONTROLLER}, {"automountServiceAccountToken": True}]
 )
 def test_the_chart_refuses_a_pod_that_it_cannot_vouch_for(more):
-    assert "remediator.policy.validation.pod.spec may" in refusal(values(SPEC | more))
+    assert "remediator.policy.validation.pod.spec may" in refusal(values(SPEC | more, fullnameOverride=GPU))

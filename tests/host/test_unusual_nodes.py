@@ -169,6 +169,8 @@ def test_docker_on_a_toolkit_that_the_operator_left(node, capsys):
     node.write(f"{toolkit}/.config/nvidia-container-runtime/config.toml", settings)
     assert node.noise() == {"docker_config_broken": "fail"}
     assert "which the GPU Operator left over" in plan(node, capsys)["refused"]
+    node.write(f"{toolkit}/.config/nvidia-container-runtime/config.toml", "[")
+    assert node.noise() == {"docker_config_broken": "unknown"}
 
 
 def test_crio_does_not_look_where_the_operator_put_its_hook(bare):

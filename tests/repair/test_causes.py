@@ -342,6 +342,13 @@ def test_an_initramfs_is_opened_only_after_an_update_and_rebuilt_only_with_room(
     assert "no room" in plan(node).refused
 
 
+def test_a_pass_says_that_the_initramfs_could_not_be_searched(node):
+    node.write(f"/boot/initrd.img-{KERNEL}", b"\x02\x21\x4c\x18 packed with lz4", age=3 * UPTIME)
+    date_boot(node, 60)
+    assert node.noise() == {}
+    assert "could not be searched" in node.report()["next_boot_without_driver"].summary
+
+
 def test_an_old_module_that_the_boot_loaded_from_elsewhere_earns_no_reboot(node):
     node.load(OLD)
     date_boot(node, 2 * UPTIME)

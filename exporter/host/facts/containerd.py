@@ -71,7 +71,7 @@ class Containerd:
     only_for_nerdctl: bool = False  # nerdctl is installed, and no kubelet is
     handler_needed: str | Unknown = ""  # where it has no NVIDIA handler: what shows that pods need one
     operator_configures: bool = False  # the GPU Operator's toolkit container runs, and has had its turn at the config
-    absent_driver_root: str = ""  # where the handler's unpacked toolkit looks for the driver, if none is there
+    absent_driver_root: str | Unknown = ""  # where the handler's unpacked toolkit looks for the driver in vain
 
     @property
     def is_rancher(self) -> bool:

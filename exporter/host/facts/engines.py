@@ -62,7 +62,7 @@ class Docker:
     on_demand: bool = False  # it is stopped, but systemd listens on its socket, and starts it for the first client
     runs_pods: bool = False  # a kubelet runs, and so does cri-dockerd
     hook: str = ""  # the program without which `--gpus` finds no driver
-    absent_driver_root: str = ""  # where its nvidia runtime looks for the driver in vain
+    absent_driver_root: str | Unknown = ""  # where its nvidia runtime looks for the driver in vain
     hook_came_later: bool | Unknown = False  # it was first installed after the daemon started
     config_changed: bool | Unknown = False  # the config is newer than the service
     containers_on_nvidia: int | Unknown = 0  # those that restart by themselves; counted only if that runtime is absent
