@@ -1344,19 +1344,23 @@ groups:
       runbook: docs/alerts.md#nvidiagpupcielinknarrow
       summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} works on only {{ $value }} PCIe lanes
 - name: nvidia-gpu-reliability
+  interval: 1m
   rules:
-  - expr: |
+  - record: node:nvidia_gpus_seen:count
+    expr: |
       max by (cluster, node) (
         nvidia_host_gpus{node!=""} > 0
         or count by (cluster, node) (group by (cluster, node, uuid) (nvidia_smi_gpu_up{node!=""}))
       )
-  - expr: |
+  - record: node:nvidia_gpus_expected:count
+    expr: |
       max by (cluster, node) (
         label_replace(max_over_time(node:nvidia_gpus_seen:count[1h]), "span", "hour", "", "")
         or max_over_time(node:nvidia_gpus_seen:count[7d:1h])
       )
       and on (cluster, node) up
-  - expr: |
+  - record: node:nvidia_gpus_withheld:count
+    expr: |
       topk by (cluster, node) (1, group by (cluster, node, state, cause) (label_replace(
         label_replace(
           nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Failed", held="true"}, "state", "held", "", ""
@@ -1371,13 +1375,15 @@ groups:
         "cause", "$1", "checks", "(.*)"
       )))
       * on (cluster, node) group_left () node:nvidia_gpus_expected:count
-  - expr: |
+  - record: node:nvidia_gpus_available:count
+    expr: |
       (
         sum by (cluster, node) (max by (cluster, node, uuid) (nvidia_smi_gpu_up{node!=""}))
         unless on (cluster, node) node:nvidia_gpus_withheld:count
       )
       or on (cluster, node) 0 * node:nvidia_gpus_expected:count
-  - expr: |
+  - record: node:nvidia_gpus_unavailable:count
+    expr: |
       node:nvidia_gpus_withheld:count
       or (
         label_replace(label_replace(
@@ -1391,10 +1397,12 @@ groups:
           ) > 0,
           "state", "absent", "", ""), "cause", "not_reported", "", "")
       ) unless on (cluster, node) node:nvidia_gpus_withheld:count
-  - expr: |
+  - record: node:nvidia_gpu_outage_duration:seconds
+    expr: |
       (time() - node:nvidia_gpu_outage_start:timestamp_seconds > 150)
       and on (cluster, node) (node:nvidia_gpus_available:count >= on (cluster, node) node:nvidia_gpus_expected:count)
-  - expr: |
+  - record: node:nvidia_gpu_outage_start:timestamp_seconds
+    expr: |
       (
         1 * node:nvidia_gpu_outage_start:timestamp_seconds
         or on (cluster, node) time() + 0 * node:nvidia_gpus_expected:count

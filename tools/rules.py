@@ -23,7 +23,7 @@ _WHICH_GPUS = (
     '{{ range printf "nvidia_host_check_gpu{instance=%q,check=%q}" $labels.instance $labels.check | query }}'
     "GPU {{ .Labels.pci_bus_id }}. {{ end }}"
 )
-_KEY_ORDER = ("alert", "expr", "for", "labels", "annotations")
+_KEY_ORDER = ("record", "alert", "expr", "for", "labels", "annotations")
 
 
 def alert_name(check: str) -> str:
@@ -42,7 +42,7 @@ def plain_rules() -> Files:
     settings = "prometheusRule.enabled=true,host.rules.kubectl=false"
     for group in helm.render("templates/prometheusrule.yaml", settings)["spec"]["groups"]:
         rules = [{key: rule[key] for key in _KEY_ORDER if key in rule} for rule in group["rules"]]
-        groups.append({"name": group["name"], "rules": rules})
+        groups.append({key: group[key] for key in ("name", "interval") if key in group} | {"rules": rules})
     return {PLAIN_RULES: yaml_text.document(_origin("the Helm chart"), {"groups": groups})}
 
 

@@ -113,8 +113,8 @@ def test_doctor_and_the_page_name_the_same_checks_for_each_gpu(case, monkeypatch
 @pytest.mark.lab
 def test_the_same_gpus_raise_their_signs_alerts_and_no_other(monkeypatch, tmp_path):
     """Prometheus runs the shipped rules on an hour of what the exporter serves for each case."""
-    groups = yaml.safe_load(PLAIN_RULES.read_text())["groups"]
-    of_gpus = [rule for group in groups for rule in group["rules"] if "nvidia_smi_" in rule.get("expr", "")]
+    alerts = rules.by_name(yaml.safe_load(PLAIN_RULES.read_text())).values()
+    of_gpus = [rule for rule in alerts if "nvidia_smi_" in rule["expr"]]
     (tmp_path / "rules.json").write_text(json.dumps({"groups": [{"name": "all", "interval": "2m", "rules": of_gpus}]}))
     tests = []
     for name, case in CASES.items():

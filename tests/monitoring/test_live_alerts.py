@@ -20,7 +20,7 @@ pytestmark = pytest.mark.lab
 
 def impatient_rules():
     groups = yaml.safe_load(PLAIN_RULES.read_text())["groups"]
-    return [group | {"rules": [rule | {"for": "0s"} for rule in group["rules"]]} for group in groups]
+    return [group | {"rules": [rule | {"for": "0s"} for rule in group["rules"] if "alert" in rule]} for group in groups]
 
 
 def demo(directory, name, *faults, host="--no-collect.host"):

@@ -80,3 +80,8 @@ def test_the_summary_gives_the_action_for_a_cause_and_not_for_its_effect():
         (check.name, cause) for check in CHECKS for cause in check.depends_on if ranks[cause] <= ranks[check.name]
     ] == []
     assert ranks["gpu_needs_replacement"] > ranks["gpu_needs_reboot"] > ranks["gpu_needs_reset"]
+
+
+def test_the_plain_file_has_the_recording_rules_as_the_chart_has_them():
+    recorded = yaml.safe_load((PROJECT / "charts/nvidia-gpu-exporter/files/recording-rules.yaml").read_text())["groups"]
+    assert yaml.safe_load(PLAIN_RULES.read_text())["groups"][-len(recorded) :] == recorded
