@@ -22,7 +22,7 @@ test: $(READY) ## Run the tests that need only Python and gcc
 	$(BIN)/pytest -q --numprocesses=2 $(ARGS)
 
 test-lab: $(READY) ## Run the tests against real programs, in throwaway namespaces (Debian, as root)
-	$(BIN)/pytest -m 'lab and not slow' $(ARGS)
+	$(BIN)/pytest -m 'lab and not slow' --numprocesses=2 --dist=loadgroup --no-loadscope-reorder $(ARGS)
 
 test-slow: $(READY) ## Run the tests on Debian's real NVIDIA packages (Debian, as root)
 	$(BIN)/pytest -m slow $(ARGS)

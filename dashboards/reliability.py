@@ -68,7 +68,7 @@ def build() -> Dashboard:
         "none",
         {"{{state}}": or_else(f"sum by (state) ({_UNAVAILABLE})", _EXPECTED, "state", "none")},
     )
-    lost = or_else(_hours_lost("state, cause"), _EXPECTED, "cause", "none")
+    lost = or_else(_hours_lost("state, cause"), f"last_over_time({_EXPECTED}[$__range])", "cause", "none")
     causes = table(
         "GPU hours lost by cause",
         "Where the remediator has the node, the cause is the checks that its GpuRepair is for.",

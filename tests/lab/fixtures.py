@@ -14,8 +14,14 @@ from tests.lab.roots import SYSTEMD, debian_root
 _TIMEOUTS = {"slow": 3600, "vm": 3600, "lab": 900}
 
 
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this same hook.
 def pytest_collection_modifyitems(items):
+    on_the_node = {item.path for item in items if "lab_node" in item.fixturenames}
     for item in items:
+        # With --dist=loadgroup, one worker runs a file's tests in their order, and only one builds the shared node.
+        item.add_marker(
+            pytest.mark.xdist_group("node" if item.path in on_the_node else item.nodeid.partition(".py")[0])
+        )
         for marker, seconds in _TIMEOUTS.items():
             if item.get_closest_marker(marker) and not item.get_closest_marker("timeout"):
                 item.add_marker(pytest.mark.timeout(seconds))
@@ -51,8 +57,10 @@ def operator_cluster(control_plane):
 
 def add_operators_crds(cluster):
     directory = os.environ.get("PROMETHEUS_CRDS")
-    if not directory or not Path(directory).is_dir():
-        unavailable("set PROMETHEUS_CRDS to a directory with the Prometheus Operator's CRDs")
+    if not directory:
+        pytest.skip("set PROMETHEUS_CRDS to a directory with the Prometheus Operator's CRDs")
+    if not Path(directory).is_dir():
+        unavailable(f"PROMETHEUS_CRDS names {directory}, which is no directory")
     cluster.kubectl("create", "--filename", directory)
     cluster.kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
 
