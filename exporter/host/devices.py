@@ -20,7 +20,9 @@ def read(root: Root, facts: Facts) -> Devices | None:
     names = root.names("/dev")
     if not names:
         return None
-    missing = [path for path in ("/dev/nvidiactl", UVM) if not _is_there(root, path)]
+    owners = maybe(facts.owners)
+    in_container = owners is not None and owners.driver == CONTAINER_HOST
+    missing = [path for path in ("/dev/nvidiactl", UVM) if not _is_there(root, path, in_container=in_container)]
     if not any(re.fullmatch(r"nvidia[0-9]+", name) for name in names):
         missing.insert(0, "/dev/nvidia0")
     if not missing:
@@ -41,10 +43,10 @@ def read(root: Root, facts: Facts) -> Devices | None:
     )
 
 
-def _is_there(root: Root, path: str) -> bool:
+def _is_there(root: Root, path: str, *, in_container: bool) -> bool:
     """LXC leaves an empty file for a device that its host lacks. In a copied tree, every device is such a file."""
     found, null = root.stat(path), root.stat("/dev/null")
-    if found and null and stat.S_ISCHR(null.st_mode) and root.exists("/run/systemd/container"):
+    if in_container and found and null and stat.S_ISCHR(null.st_mode):
         return stat.S_ISCHR(found.st_mode)
     return found is not None
 
