@@ -287,3 +287,5 @@ remediator:
       enabled: true
     rejectsNotifications:
       enabled: true
+waitForGpu:
+  enabled: false

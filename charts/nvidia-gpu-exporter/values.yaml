@@ -95,7 +95,7 @@ podAnnotations: {}
 # -- Nodes to run on. Add your GPU label, such as `nvidia.com/gpu.present: "true"`. Your keys are added to the default; `null` removes it
 nodeSelector:
   kubernetes.io/os: linux
-# -- Affinity of the pods
+# -- Affinity of the pods. The chart adds that the gpu pods leave a node while the GPU Operator upgrades its driver or changes MIG
 affinity: {}
 # -- Tolerations of the pods. Without one for their taint, tainted GPU nodes go unmonitored
 tolerations: []
@@ -246,7 +246,7 @@ grafanaDashboard:
 
 test:
   image:
-    # -- Image with `wget` and `nc`, for `helm test`
+    # -- Image with busybox's commands, for `helm test`
     repository: busybox
     # -- Its tag
     tag: "1.38"
@@ -629,3 +629,7 @@ remediator:
     rejectsNotifications:
       # -- Alert when the webhook refuses calls, as with a wrong token
       enabled: true
+
+waitForGpu:
+  # -- Restart a gpu pod's container until it has the GPUs' device files. Use it where the pod can start before whatever provides them, as with NRI or on GKE
+  enabled: false

@@ -20,6 +20,8 @@ from exporter.gpu.fields import Selection
 from exporter.gpu.nvml.backend import NvmlBackend
 from exporter.gpu.readings import Backend, Options
 from exporter.gpu.smi.backend import SmiBackend
+from exporter.host.gpu_access import Explained
+from exporter.host.root import Root
 from exporter.metrics.gpu import GpuMetrics
 from exporter.metrics.node import HostMonitor, Node, Sources
 from exporter.monitor import Monitor
@@ -112,7 +114,10 @@ def _sources(args: argparse.Namespace, on_fatal: Callable[[], None]) -> Sources:
     if args.collect_backend != "demo":
         nvml, smi = NvmlBackend(options), SmiBackend(args.nvidia_smi_command, options)
         backends: dict[str, Backend] = {"nvml": nvml, "exec": smi, "auto": AutoBackend(nvml, smi)}
-        return Sources(collector(backends[args.collect_backend]), _monitor(args), pods)
+        real = backends[args.collect_backend]
+        if serve_flags.reads_this_machine(args):
+            real = Explained(real, Root("/"))
+        return Sources(collector(real), _monitor(args), pods)
 
     from exporter.commands import demo
 

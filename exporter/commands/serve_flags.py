@@ -41,6 +41,11 @@ def parser() -> flags.Parser:
     return root
 
 
+def reads_this_machine(args: argparse.Namespace) -> bool:
+    """A command of the user's own may ask another machine, as `ssh` does."""
+    return bool(args.nvidia_smi_command == _DEFAULT_COMMAND)
+
+
 def parse(root: flags.Parser, argv: Sequence[str]) -> argparse.Namespace:
     args = root.parse_args(argv)
     if args.nvidia_smi_command != _DEFAULT_COMMAND:

@@ -68,6 +68,8 @@ class Reading:
     timed_out: bool = False
     xids: Sequence[Xid] = ()
     """Totals since the exporter started."""
+    no_gpu_reason: str = ""
+    """Why there is no GPU at all, if that is known: a key of `exporter.host.gpu_access.EXPLANATIONS`."""
 
     @property
     def success(self) -> bool:

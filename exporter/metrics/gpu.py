@@ -116,6 +116,8 @@ def _collection(snapshot: Snapshot) -> Iterator[Family]:
     if reading:
         yield _single("last_collect_duration_seconds", round(snapshot.duration, 6))
         yield _single("command_exit_code" if reading.backend == "exec" else "nvml_return_code", reading.code)
+        if reading.no_gpu_reason:
+            yield family("no_gpu_info", [({"reason": reading.no_gpu_reason}, 1)])
         xids = [({"uuid": xid.uuid, "xid": str(xid.code)}, xid) for xid in reading.xids]
         yield family("xid_errors_total", [(labels, xid.count) for labels, xid in xids])
         yield family("xid_last_timestamp_seconds", [(labels, round(xid.last_seen, 3)) for labels, xid in xids])

@@ -20,6 +20,7 @@ FIXED: Mapping[str, str] = {
     "last_collect_duration_seconds": "How long the latest collection took.",
     "command_exit_code": "nvidia-smi's exit code in the latest collection; -1 if it hung or its output was unreadable.",
     "nvml_return_code": "NVML's return code in the latest collection; -1 if it hung or crashed.",
+    "no_gpu_info": "Present while the exporter sees no GPU at all, and knows why.",
     "gpu_up": "1 if the GPU answers; 0 if it is lost, hangs or needs a reset.",
     "gpu_fault": "Present while the latest collection shows this fault on the GPU.",
     "memory_unrepairable": "1 if the GPU has memory that it cannot repair, else 0.",

@@ -154,7 +154,8 @@ def test_helm_test_reaches_both_services(release, tmp_path):
     # With no kube-proxy, each Service's name stands for its one pod.
     addresses = {f"{name}.monitoring.svc.cluster.local": release.ready(name)["status"]["podIP"] for name in (GPU, HOST)}
     with release.node.dns(addresses, tmp_path / "dns.log"):
-        assert "Succeeded" in release.helm("test", GPU, "--timeout=60s")
+        said = release.helm("test", GPU, "--logs", "--timeout=60s")
+    assert "Succeeded" in said and "a host pod answers" in said and "reads 8 GPUs" in said
 
 
 def test_without_the_nvidia_handler_the_host_pod_starts_and_says_so(release):

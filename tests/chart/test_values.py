@@ -116,7 +116,8 @@ EFFECTS = {
             ],
             "gpu ports 0 containerPort": 9000,
             "host args 1": "--web.telemetry-path=/gpu",
-            "test containers 0 command 3": f"http://{GPU}:9835/gpu",
+            "test containers 0 env 7": {"name": "HOST_SERVICE", "value": HOST},
+            "test containers 0 env 8": {"name": "METRICS_PATH", "value": "/gpu"},
         },
     ),
     "both pods are scheduled alike": (
@@ -136,7 +137,7 @@ EFFECTS = {
             for pod in ("gpu", "host")
             for path, value in {
                 "-pod nodeSelector": {"kubernetes.io/os": "linux", "gpu": "yes"},
-                "-pod affinity": AFFINITY,
+                "-pod affinity nodeAffinity preferredDuringSchedulingIgnoredDuringExecution": [],
                 "-pod tolerations": [TOLERATION],
                 "-pod priorityClassName": "high",
                 "-pod imagePullSecrets": [{"name": "pull"}],
@@ -272,8 +273,8 @@ EFFECTS = {
                 "metricRelabelings": [{"action": "drop"}],
             },
             "host livenessProbe httpGet scheme": None,
-            "test containers 0 command 0": "nc",
-            "test containers 1 command 0": "wget",
+            "test containers 0 env 2": {"name": "GPU_SECURED", "value": "true"},
+            "test containers 0 env 6": {"name": "HOST_SECURED", "value": "false"},
         },
     ),
     "pod attribution": (
@@ -375,7 +376,8 @@ def test_names_are_distinct_and_each_selector_finds_only_its_own_pods(release, v
     }
     for item in (item for item in objects if item["kind"] in ("DaemonSet", "Service", "PodMonitor")):
         wanted = item["spec"]["selector"].get("matchLabels", item["spec"]["selector"])
-        assert [pod for pod, labels in pods.items() if wanted.items() <= labels.items()] == [item["metadata"]["name"]]
+        own = item["metadata"]["name"] if item["kind"] != "Service" or "ports" in item["spec"] else name  # the test's
+        assert [pod for pod, labels in pods.items() if wanted.items() <= labels.items()] == [own]
 
 
 @pytest.mark.parametrize("helm", HELMS)

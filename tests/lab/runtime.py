@@ -38,6 +38,7 @@ def _inject_driver(spec):
     if environment.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void"):
         destination = f"/usr/lib/{os.uname().machine}-linux-gnu/libnvidia-ml.so.1"
         spec["mounts"].append({"source": STAND_IN, "destination": destination, "options": ["bind", "ro"]})
+        spec["mounts"].append({"source": "/dev/null", "destination": "/dev/nvidiactl", "options": ["bind"]})
 
 
 @contextlib.contextmanager

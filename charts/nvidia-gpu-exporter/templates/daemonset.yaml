@@ -28,9 +28,7 @@ spec:
       {{- with include "nvidia-gpu-exporter.tolerations" (list . .Values.tolerations) }}
       {{- nindent 6 . }}
       {{- end }}
-      {{- with include "nvidia-gpu-exporter.gpuAffinity" . }}
-      {{- nindent 6 . }}
-      {{- end }}
+      {{- include "nvidia-gpu-exporter.gpuAffinity" . | nindent 6 }}
       {{- if .Values.hostNetwork }}
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
@@ -81,6 +79,16 @@ spec:
               {{- end }}
           securityContext:
             {{- include "nvidia-gpu-exporter.gpuSecurityContext" . | nindent 12 }}
+          {{- if .Values.waitForGpu.enabled }}
+          {{- /* A container gets its devices only when it is created. If this hook fails, the kubelet creates it again. */}}
+          lifecycle:
+            postStart:
+              exec:
+                command:
+                  - sh
+                  - -c
+                  - test -e /dev/nvidiactl || { echo "This container was given no GPU, so it will start again."; exit 1; }
+          {{- end }}
           {{- if .Values.livenessProbe }}
           {{- include "nvidia-gpu-exporter.startupProbe" . | nindent 10 }}
           {{- end }}

@@ -32,11 +32,8 @@ spec:
       {{- with include "nvidia-gpu-exporter.tolerations" (list . ($host.tolerations | default .Values.tolerations)) }}
       {{- nindent 6 . }}
       {{- end }}
-      {{- range $key := list "nodeSelector" "affinity" }}
-      {{- with index $host $key | default (index $.Values $key) }}
-      {{ $key }}:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- with include "nvidia-gpu-exporter.hostPlacement" . }}
+      {{- nindent 6 . }}
       {{- end }}
       {{- if $host.hostNetwork }}
       hostNetwork: true

@@ -7,28 +7,6 @@
 {{- .Values.remediator.webhook.existingSecret | default (include "nvidia-gpu-exporter.suffixed" (list . "remediator")) -}}
 {{- end -}}
 
-{{/* The gpu pods' affinity. They leave a node whose GPUs must be free of clients, and one with only another vendor's. */}}
-{{- define "nvidia-gpu-exporter.gpuAffinity" -}}
-{{- $affinity := .Values.affinity | default dict | deepCopy -}}
-{{- $ours := list -}}
-{{- if .Values.remediator.enabled -}}
-  {{- $ours = append $ours (dict "key" "nvidia-gpu-exporter.io/pause-gpu-clients" "operator" "DoesNotExist") -}}
-{{- end -}}
-{{- range $name, $vendor := include "nvidia-gpu-exporter.vendors" (list . "devicePlugins") | fromYaml -}}
-  {{- if not $vendor.watched -}}
-    {{- $ours = append $ours (dict "key" "nvidia-gpu-exporter.io/vendor" "operator" "NotIn" "values" (list $name)) -}}
-  {{- end -}}
-{{- end -}}
-{{- if $ours -}}
-  {{- $nodes := $affinity.nodeAffinity | default dict -}}
-  {{- $terms := ($nodes.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list (dict)) -}}
-  {{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $ours) }}{{ end -}}
-  {{- $_ := set $nodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
-  {{- $_ := set $affinity "nodeAffinity" $nodes -}}
-{{- end -}}
-{{- include "nvidia-gpu-exporter.given" (dict "affinity" $affinity) -}}
-{{- end -}}
-
 {{/* (root, tolerations): a DaemonSet's tolerations. Our pods must run on a fenced node, to see it recover. */}}
 {{- define "nvidia-gpu-exporter.tolerations" -}}
 {{- $tolerations := index . 1 | default list -}}

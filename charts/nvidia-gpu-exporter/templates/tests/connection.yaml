@@ -1,13 +1,36 @@
 {{- include "nvidia-gpu-exporter.prepare" . -}}
 {{- if .Values.service.enabled -}}
-{{- $targets := list (dict "name" "gpu" "part" "" "port" .Values.service.port "flags" .Values.extraArgs) -}}
+{{- $name := include "nvidia-gpu-exporter.suffixed" (list . "test") -}}
+{{- $settings := dict
+  "METRICS_PATH" .Values.telemetryPath
+  "GPU_SERVICE" (include "nvidia-gpu-exporter.fullname" .)
+  "GPU_SERVICE_PORT" (int .Values.service.port)
+  "GPU_PODS" $name
+  "GPU_PORT" (int .Values.port)
+  "GPU_SECURED" (not (empty (include "nvidia-gpu-exporter.secured" .Values.extraArgs))) -}}
 {{- if .Values.host.enabled -}}
-{{- $targets = append $targets (dict "name" "host" "part" "host" "port" .Values.host.port "flags" .Values.host.extraArgs) -}}
+  {{- $_ := set $settings "HOST_SERVICE" (include "nvidia-gpu-exporter.suffixed" (list . "host")) -}}
+  {{- $_ := set $settings "HOST_PORT" (int .Values.host.port) -}}
+  {{- $_ := set $settings "HOST_SECURED" (not (empty (include "nvidia-gpu-exporter.secured" .Values.host.extraArgs))) -}}
 {{- end -}}
+{{- /* It lists the gpu pods in DNS, so that the test needs no rights. Having no port, it is no scrape target. */ -}}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ quote $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nvidia-gpu-exporter.partLabels" (list . "test") | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "nvidia-gpu-exporter.selector" (list . "") | nindent 4 }}
+---
 apiVersion: v1
 kind: Pod
 metadata:
-  name: {{ include "nvidia-gpu-exporter.suffixed" (list . "test") | quote }}
+  name: {{ quote $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "nvidia-gpu-exporter.partLabels" (list . "test") | nindent 4 }}
@@ -17,23 +40,25 @@ metadata:
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false
+  enableServiceLinks: false
   {{- pick .Values "imagePullSecrets" "nodeSelector" "tolerations" | include "nvidia-gpu-exporter.given" | nindent 2 }}
   containers:
-    {{- range $targets }}
-    {{- $service := include "nvidia-gpu-exporter.suffixed" (list $ .part) }}
-    - name: {{ .name }}
-      {{- with $.Values.test.image }}
+    - name: test
+      {{- with .Values.test.image }}
       image: {{ include "nvidia-gpu-exporter.text" .tag | print .repository ":" | quote }}
       imagePullPolicy: {{ .pullPolicy }}
       {{- end }}
-      {{- if include "nvidia-gpu-exporter.secured" .flags }}
-      {{- /* This pod has no credentials, so it only connects. */}}
-      command: [nc, -w, "10", {{ quote $service }}, "{{ int .port }}"]
-      {{- else }}
-      command: [wget, -O, /dev/null, {{ printf "http://%s:%d%s" $service (int .port) $.Values.telemetryPath | quote }}]
-      {{- end }}
+      command:
+        - sh
+        - -c
+        - |
+          {{- .Files.Get "files/test.sh" | trim | nindent 10 }}
+      env:
+        {{- range $variable, $value := $settings }}
+        - name: {{ $variable }}
+          value: {{ quote $value }}
+        {{- end }}
       securityContext:
         runAsUser: 65534
-        {{- include "nvidia-gpu-exporter.restricted" $ | nindent 8 }}
-    {{- end }}
+        {{- include "nvidia-gpu-exporter.restricted" . | nindent 8 }}
 {{- end }}
