@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -251,3 +252,11 @@ def test_a_bad_file_exits_2_without_a_traceback():
 )
 def test_help_and_version(flag, start):
     assert subprocess.check_output([*COMMAND, flag], text=True).startswith(start)
+
+
+def test_sigterm_is_handled_while_the_exporter_still_starts(tmp_path):
+    os.mkfifo(config := tmp_path / "web.yaml")
+    flags = ("--collect.backend=demo", "--web.listen-address=127.0.0.1:0", f"--web.config.file={config}")
+    with subprocess.Popen([*COMMAND, *flags]) as starting, config.open("w"):  # It now waits for the file's text.
+        starting.terminate()
+        assert starting.wait(30) == 0
