@@ -8,6 +8,7 @@ import pytest
 from tests.lab.cache import unavailable
 from tests.lab.cluster import Cluster
 from tests.lab.host import Host
+from tests.lab.process import wait_for
 from tests.lab.roots import SYSTEMD, debian_root
 
 # Whichever test comes first pays for the downloads and builds.
@@ -62,7 +63,8 @@ def add_operators_crds(cluster):
     if not Path(directory).is_dir():
         unavailable(f"PROMETHEUS_CRDS names {directory}, which is no directory")
     cluster.kubectl("create", "--filename", directory)
-    cluster.kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
+    # kubectl fails, where it should wait, on a definition that has no conditions yet.
+    wait_for("the CRDs", lambda: cluster.kubectl("wait", "--for=condition=Established", "crds", "--all"))
 
 
 @pytest.fixture(scope="session")
