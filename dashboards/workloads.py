@@ -1,4 +1,7 @@
-"""Who holds the GPUs, how much of that is used, and who was hit by a fault."""
+"""Who holds the GPUs, how much of that is used, and who was hit by a fault.
+
+A Slurm job has its account as its `namespace`, and job-ID as its `pod`, so the same queries serve it.
+"""
 
 from grafana_foundation_sdk.builders import table as tables
 from grafana_foundation_sdk.models.dashboard import Dashboard
@@ -9,7 +12,7 @@ from dashboards.panels import PLAIN, RATIO, Column, graph, stat, table
 
 # A whole GPU's series have no gpu_instance_id, so they match the allocations that have none.
 _DEVICE = "uuid, gpu_instance_id"
-_HOLDING = f"node, {_DEVICE}, namespace, pod"
+_HOLDING = f"node, {_DEVICE}, namespace, pod, user, partition"
 _EVERYONE = f"nvidia_smi_gpu_allocation_info{{{NODE}}}"
 _CHOSEN = f'nvidia_smi_gpu_allocation_info{{{NODE}, namespace=~"$namespace"}}'
 _HELD = f"group by ({_HOLDING}) ({_CHOSEN})"
@@ -114,7 +117,7 @@ def build() -> Dashboard:
         stat("Held but idle", "GPUs below 1 % utilisation.", _total(_IDLE), "short"),
         stat(
             "Free GPUs",
-            "Working GPUs of which no pod holds any part, on the nodes whose kubelet answers.",
+            "Working GPUs of which no pod holds any part, on the nodes whose kubelet or Slurm answers.",
             _total(
                 f"max by (node, uuid) (nvidia_smi_gpu_up{{{NODE}}}) unless on (uuid) {_EVERYONE}"
                 f" and on (node) {_ANSWERING}"
@@ -140,6 +143,8 @@ def build() -> Dashboard:
         [
             Column("Namespace", "namespace"),
             Column("Pod", "pod"),
+            Column("User", "user"),
+            Column("Partition", "partition"),
             Column("Node", "node", link=TO_NODE),
             Column("UUID", "uuid", link=TO_GPU, width=150),
             Column("MIG instance", "gpu_instance_id", width=120),
@@ -151,12 +156,15 @@ def build() -> Dashboard:
         sort="Utilisation",
     )
     namespaces = layout.variable(
-        "namespace", "Namespace", f"label_values(nvidia_smi_gpu_allocation_info{{{layout.CLUSTER}}}, namespace)"
+        "namespace",
+        "Namespace or account",
+        f"label_values(nvidia_smi_gpu_allocation_info{{{layout.CLUSTER}}}, namespace)",
     )
     return layout.dashboard(
         "nvidia-gpu-workloads",
         "NVIDIA GPU / Workloads",
-        "Who holds the GPUs, and how well they use them. Needs host.podResources.enabled.",
+        "Who holds the GPUs, and how well they use them. Needs host.podResources.enabled, or --collect.slurm. "
+        "A Slurm job is shown as a pod, in the namespace of its account.",
         [each.multi(True).include_all(True).all_value(".*") for each in (layout.node_variable(), namespaces)],
         {
             "": [(4, headline), (8, by_namespace), (7, [_faults_table()])],

@@ -1306,6 +1306,46 @@ groups:
       description: Check the power supplies, their feeds and the GPU's cables. The BMC's event log often names the part.
       runbook: docs/alerts.md#nvidiagpupowerbrake
       summary: The machine holds the power brake on GPU {{ $labels.uuid }} of {{ or $labels.node $labels.instance }}
+- name: nvidia-gpu-guard
+  rules:
+  - alert: NvidiaRemediatorGuardRepairFailed
+    expr: nvidia_guard_last_repair_failed == 1
+    labels:
+      severity: warning
+    annotations:
+      description: On the node, `journalctl --unit=nvidia-gpu-guard` shows the step that failed.
+      runbook: docs/alerts.md#nvidiaremediatorguardrepairfailed
+      summary: The guard's repair of {{ or $labels.node $labels.instance }} has failed
+  - alert: NvidiaRemediatorGuardRefused
+    expr: nvidia_guard_decision_start_timestamp_seconds{decision="refuse", reason!~"NoRepair|DryRun|FenceOnly"}
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      description: On the node, `journalctl --unit=nvidia-gpu-guard` says why, and what to do.
+      runbook: docs/alerts.md#nvidiaremediatorguardrefused
+      summary: The guard will not repair {{ or $labels.node $labels.instance }} ({{ $labels.reason }})
+  - alert: NvidiaRemediatorGuardStuck
+    expr: nvidia_guard_decision_start_timestamp_seconds{decision=~"repair|wait", reason!~"Jobs|Window|Cordoned"}
+    for: 2h
+    labels:
+      severity: warning
+    annotations:
+      description: On the node, `journalctl --unit=nvidia-gpu-guard` says what it waits for.
+      runbook: docs/alerts.md#nvidiaremediatorguardstuck
+      summary: The guard's repair of {{ or $labels.node $labels.instance }} is stuck{{ with $labels.reason }} ({{ . }}){{
+        end }}
+  - alert: NvidiaRemediatorGuardWaiting
+    expr: |-
+      time() - max without (decision, reason) (
+        nvidia_guard_decision_start_timestamp_seconds{decision="wait", reason=~"Jobs|Window|Cordoned"}
+      ) > 86400
+    labels:
+      severity: warning
+    annotations:
+      description: On the node, `journalctl --unit=nvidia-gpu-guard` says what it waits for.
+      runbook: docs/alerts.md#nvidiaremediatorguardwaiting
+      summary: The guard has waited {{ $value | humanizeDuration }} to repair {{ or $labels.node $labels.instance }}
 - name: nvidia-gpu-links
   rules:
   - alert: NvidiaGpuNvlinkDown

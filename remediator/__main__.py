@@ -13,6 +13,9 @@ COMMANDS = {
     "test": ("remediator.commands.test", "load the idle GPUs, and check their memory, arithmetic and copies"),
     "ack": ("remediator.commands.ack", "declare past faults and a quarantine dealt with"),
     "history": ("remediator.commands.history", "list this host's repairs, or show one"),
+    "setup": ("remediator.commands.setup", "install or remove the systemd units of the exporter and the guard"),
+    "guard": ("remediator.commands.guard", "one unattended round: diagnose, decide, repair and verify"),
+    "health-check": ("remediator.commands.health_check", "on Slurm: drain this node if it has a fault"),
     "controller": ("remediator.commands.controller", "on Kubernetes: turn alerts into repairs, within a budget"),
     "agent": ("remediator.commands.agent", "on Kubernetes: repair this node, as the controller admits"),
     "cleanup": ("remediator.commands.cleanup", "on Kubernetes: remove every mark that the controller has left"),
@@ -44,7 +47,7 @@ def _usage(word: str) -> int:
         "",
         "Install and repair this node's GPU driver, container toolkit and runtime.",
         "",
-        *(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items()),
+        *(f"  {name:<14}{summary}" for name, (_, summary) in COMMANDS.items()),
     ]
     print("\n".join(lines), file=sys.stdout if asked else sys.stderr)
     return 0 if asked else 2

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dashboards import catalogue as dashboards
-from tools import Files, faults, helm, repairs, rules, values, vendors
+from tools import Files, faults, helm, repairs, rules, units, values, vendors
 
 Generator = Callable[[], Files]
 
@@ -13,6 +13,7 @@ WITHOUT_HELM: tuple[Generator, ...] = (
     repairs.fence_page,
     repairs.repair_page,
     rules.check_rules,
+    units.unit_files,
     values.values_file,
     values.defaults_file,
     values.schema_file,

@@ -145,6 +145,14 @@ host:
     fleetRdmaPortsDown:
       enabled: true
       minNodes: 4
+    guardRepairFailed:
+      enabled: true
+    guardRefused:
+      enabled: true
+    guardStuck:
+      enabled: true
+    guardWaiting:
+      enabled: true
     ipmiFanFailed:
       enabled: false
     ipmiPowerSupplyFailed:

@@ -404,6 +404,18 @@ host:
       enabled: true
       # -- How many nodes it takes
       minNodes: 4
+    guardRepairFailed:
+      # -- Alert when a repair by a host's own guard has failed
+      enabled: true
+    guardRefused:
+      # -- Alert when the guard will not repair a fault
+      enabled: true
+    guardStuck:
+      # -- Alert when it has been repairing for two hours, or waiting that long for something other than jobs
+      enabled: true
+    guardWaiting:
+      # -- Alert when it has waited a day for jobs, a window or someone else's drain
+      enabled: true
     ipmiFanFailed:
       # -- Alert on a failed fan of any server that your ipmi_exporter scrapes
       enabled: false

@@ -25,7 +25,7 @@ from exporter.host.root import Root
 from exporter.metrics.gpu import GpuMetrics
 from exporter.metrics.node import HostMonitor, Node, Sources
 from exporter.monitor import Monitor
-from exporter.pods.watcher import Watcher
+from exporter.pods.watcher import Pods, Watcher
 from exporter.web import sockets
 from exporter.web.config import WebConfigFile
 from exporter.web.routes import Limits, Routes
@@ -110,7 +110,7 @@ def _sources(args: argparse.Namespace, on_fatal: Callable[[], None]) -> Sources:
     timeout = min(args.collect_timeout or _UNBOUNDED, _UNBOUNDED)
     options = Options(selection, args.collect_compute_apps, args.collect_pcie_throughput, timeout)
     collector = partial(Collector, timeout=timeout, interval=args.collect_interval, on_fatal=on_fatal)
-    pods = Watcher(args.kubelet_pod_resources_socket, args.kubelet_container_logs) if args.collect_pods else None
+    pods = _workloads(args)
     if args.collect_backend != "demo":
         nvml, smi = NvmlBackend(options), SmiBackend(args.nvidia_smi_command, options)
         backends: dict[str, Backend] = {"nvml": nvml, "exec": smi, "auto": AutoBackend(nvml, smi)}
@@ -124,7 +124,16 @@ def _sources(args: argparse.Namespace, on_fatal: Callable[[], None]) -> Sources:
     # The host and the pods are simulated too, unless a flag turns them off or names real ones.
     backend, simulated_host, simulated_pods = demo.node(args.demo_config, options)
     host = _monitor(args) if args.host_root or args.collect_host is False else simulated_host
-    return Sources(collector(backend), host, simulated_pods if args.collect_pods is None else pods, simulated=True)
+    pods = simulated_pods if args.collect_pods is None and not pods else pods
+    return Sources(collector(backend), host, pods, simulated=True)
+
+
+def _workloads(args: argparse.Namespace) -> Pods | None:
+    if args.collect_slurm:
+        from exporter.pods.slurm.watcher import JobWatcher
+
+        return JobWatcher(args.slurm_node or "")
+    return Watcher(args.kubelet_pod_resources_socket, args.kubelet_container_logs) if args.collect_pods else None
 
 
 def _monitor(args: argparse.Namespace) -> HostMonitor | None:

@@ -35,7 +35,7 @@ def parser() -> flags.Parser:
     _add_collection(root.add_argument_group("GPUs"))
     switch(root, "--collect.host", "run the host checks (default: outside containers, or with --host.root)", None)
     host_flags.add_arguments(root)
-    _add_pods(root.add_argument_group("pods"))
+    _add_pods(root.add_argument_group("pods and jobs"))
     _add_web(root.add_argument_group("web"))
     flags.add_logging(root)
     return root
@@ -63,6 +63,10 @@ def parse(root: flags.Parser, argv: Sequence[str]) -> argparse.Namespace:
         root.error("--collect.compute-apps-mig needs --collect.compute-apps")
     if args.collect_pods and args.collect_backend == "none":
         root.error("--collect.pods needs GPUs to attribute, and --collect.backend is none")
+    if args.collect_slurm and args.collect_backend == "none":
+        root.error("--collect.slurm needs GPUs to attribute, and --collect.backend is none")
+    if args.collect_slurm and args.collect_pods:
+        root.error("--collect.slurm and --collect.pods would count each GPU twice; choose one")
     if args.demo_config and args.collect_backend != "demo":
         root.error("--demo-config needs --collect.backend=demo")
     return args
@@ -102,6 +106,8 @@ def _add_pods(group: argparse._ArgumentGroup) -> None:
     switch(group, "--collect.pods", "ask the kubelet which pods hold which GPUs", None)
     path("--kubelet.pod-resources-socket", "the kubelet's socket", default=watcher.DEFAULT_SOCKET)
     path("--kubelet.container-logs", "its log links, which name each container", default=watcher.DEFAULT_CONTAINER_LOGS)
+    switch(group, "--collect.slurm", "ask Slurm which jobs hold which GPUs")
+    option(group, "--slurm.node", "this node's name in Slurm (default: found by its host name)", metavar="NAME")
 
 
 def _add_web(group: argparse._ArgumentGroup) -> None:

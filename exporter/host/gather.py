@@ -15,6 +15,7 @@ from exporter.host import (
     fabric,
     gpu_history,
     gpu_states,
+    guard,
     health,
     history,
     kernel,
@@ -121,6 +122,7 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None, *, wait:
         history=attempt(lambda: history.read(root)),
         gpu_history=attempt(lambda: gpu_history.read(root)),
         is_a_drill=settings.drill,
+        guard=attempt(lambda: guard.read(root)),
         kernel_log=attempt(lambda: _faults(root, log)) if log else None,
         gpu_states=attempt(lambda: _ask(root, settings, known(bus), driver_root)) if can_ask else None,
         packages_busy=busy or packages.is_busy(root),  # it may have begun or ended during this look

@@ -21,9 +21,12 @@ def is_in_use(root: Root) -> bool:
     if not services.unit_file(root, _UNIT):  # something else starts it
         return bool(program(root, "kubelet"))
     # Its package enables it, but it exits at once until the node has joined a cluster.
-    return services.is_enabled(root, _UNIT) and bool(
-        root.first(_CONFIG, "/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig")
-    )
+    if not services.is_enabled(root, _UNIT):
+        return False
+    if root.first(_CONFIG, "/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig"):
+        return True
+    named = services.option(services.invocation(root, _UNIT)[0], "--kubeconfig")
+    return bool(named) and root.exists(named)
 
 
 def endpoint(root: Root) -> str:

@@ -6,7 +6,7 @@ from exporter.host import vendors
 from exporter.host.facts import Pci, maybe
 from exporter.host.facts.gpu_history import GpuEvent
 from exporter.host.kernel import LogState
-from exporter.metrics import health, kernel
+from exporter.metrics import guard, health, kernel
 from exporter.metrics.text import Family
 
 
@@ -46,6 +46,7 @@ def families(report: Report) -> list[Family]:
         ),
         _repairs(report),
         *health.families(report),
+        *guard.families(report),
     ]
 
 

@@ -22,7 +22,7 @@ class DemoPods:
         gpus = [h100.read(index, scenario.gpus, 0, index in scenario.mig) for index in range(scenario.gpus)]
         uses = [use for index, gpu in enumerate(gpus) for use in _uses(index, gpu)]
         self._claims = frozenset(claim for claim, _ in uses)
-        self._owners = {pid: claim.holder for claim, pid in uses if pid}
+        self._owners = {pid: claim.holder for claim, pid in uses if pid and isinstance(claim.holder, Container)}
 
     def start(self) -> None:
         """There is nothing to watch."""

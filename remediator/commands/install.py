@@ -33,6 +33,11 @@ def main(argv: Sequence[str]) -> int:
         type=str.lower,
         help="the container runtime to wire up; none leaves them alone (default: each one that is there)",
     )
+    parser.add_argument(
+        "--driver-only",
+        action="store_true",
+        help="stop after the driver and Fabric Manager, for a node that runs no containers",
+    )
     options.add_repair_options(parser)
     _add_vendor_flags(parser)
     args = parser.parse_args(argv)
@@ -82,6 +87,8 @@ def _options(parser: flags.Parser, args: argparse.Namespace) -> RepairOptions:
         parser.error("--gpu and --fabric-manager need --bake: a running node shows what it has")
     if args.driver_package and (args.module or args.min_branch or args.max_branch or args.expect_driver):
         parser.error("--driver-package is the driver, so --module, a branch or --expect.driver cannot choose another")
+    if args.driver_only and (args.bake or args.runtime not in ("auto", "none") or args.expect_toolkit):
+        parser.error("--driver-only goes with none of --bake, --runtime and --expect.toolkit")
     if args.gpu:
         try:
             image.device_id(vendors.named(args.vendor), args.gpu)
@@ -89,6 +96,8 @@ def _options(parser: flags.Parser, args: argparse.Namespace) -> RepairOptions:
             parser.error(f"--gpu: {error}")
     return replace(
         options.repair_options(args),
+        runtime="none" if args.driver_only else args.runtime,
+        driver_only=args.driver_only,
         vendor=args.vendor or "",
         driver_package=args.driver_package,
         stage="bake" if args.bake else "first_boot" if args.first_boot else "install",

@@ -40,6 +40,7 @@ class RepairOptions:
     driver_pod_seconds: int = 1800  # how long the GPU Operator's driver pod may take to come up
     repeat_limit: int = 2  # a GPU that needs more resets or reboots than this is quarantined; 0 for no limit
     repeat_seconds: int = 7 * 86400  # the period in which they are counted
+    driver_only: bool = False  # install nothing that only containers need
 
 
 @dataclass(frozen=True)

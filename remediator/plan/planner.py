@@ -6,6 +6,7 @@ from dataclasses import replace
 from exporter.checks import catalogue
 from exporter.checks.catalogue import BY_NAME
 from exporter.checks.report import evaluate
+from exporter.checks.rows import toolkit as toolkit_rows
 from exporter.checks.verdict import Verdict
 from exporter.host import vendors as vendor_table
 from exporter.host.facts import Facts, known, maybe
@@ -119,6 +120,8 @@ def _not_for_install(facts: Facts, options: RepairOptions) -> set[str]:
     names = {*catalogue.GPU_FAULTS, catalogue.GPU_NEEDS_REPLACEMENT, *catalogue.POD_FAULTS, *_WITHOUT_REPAIR}
     if options.stage == "first_boot":
         names.add(catalogue.NEXT_BOOT_WITHOUT_DRIVER)
+    if options.driver_only:
+        names.update(check.name for check in toolkit_rows.ROWS)
     return names | runtimes.not_for_install(facts, options)
 
 

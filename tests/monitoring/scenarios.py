@@ -348,9 +348,9 @@ def _repairs():
 
 
 def _hardware():
-    from tests.monitoring import gpu_scenarios, hardware_scenarios  # they build on this module
+    from tests.monitoring import gpu_scenarios, guard_scenarios, hardware_scenarios  # they build on this module
 
-    return [*gpu_scenarios.scenarios(), *hardware_scenarios.scenarios()]
+    return [*gpu_scenarios.scenarios(), *hardware_scenarios.scenarios(), *guard_scenarios.scenarios()]
 
 
 ALL = [

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from exporter.pods.claims import Job
 from tests.lab.process import run
 from tests.lab.tools import tool
 from tests.monitoring.boards import interpolate, panel
@@ -35,6 +36,16 @@ def test_a_cluster_without_gpu_pods_is_told_from_one_without_attribution(tmp_pat
     answers = {query("workloads", title): {"{}": value} for title, value in figures.items()}
     assert_answers(tmp_path, [ANSWERING, WORKING], answers)
     assert_answers(tmp_path, [WORKING], {text: {} for text in answers})
+
+
+def test_a_slurm_job_is_counted_and_named_like_a_pod(tmp_path):
+    job = Job("physics", "job-12", "12", "user1", "physics", "train")._asdict() | {"resource": "gres/gpu"}
+    busy = series("nvidia_smi_utilization_gpu_ratio", GPU, 0.5)
+    history = [ANSWERING, WORKING, busy, series("nvidia_smi_gpu_allocation_info", GPU, 1, **job)]
+    figures = {"GPUs held": 1, "GPUs' worth used": 0.5, "Held but idle": 0, "Free GPUs": 0}
+    answers = {query("workloads", title): {"{}": value} for title, value in figures.items()}
+    row = '{namespace="physics", pod="job-12", user="user1", partition="train", node="a", uuid="u0"}'
+    assert_answers(tmp_path, history, answers | {query("workloads", "Pods now"): {row: 1}})
 
 
 def test_a_pod_that_a_fault_killed_between_two_steps_is_named(tmp_path):

@@ -90,7 +90,7 @@ def test_every_query_returns_data_with_the_labels_that_its_legend_needs(promethe
 
 @pytest.mark.parametrize("one", [param for param in PANELS if param.values[0]["type"] == "table"])
 def test_every_column_of_a_table_gets_filled(prometheus, one):
-    filled = {"Value"}
+    filled = {"Value", "user", "partition"}  # only a Slurm job has those; see test_dashboard_cases.py
     for target in one["targets"]:
         for labels, _ in prometheus.query(interpolate(target["expr"], node=".*", gpu=".*")):
             filled |= {*labels, f"Value #{target['refId']}"}

@@ -253,3 +253,15 @@ def test_every_step_names_one_command_or_file(tmp_path):
     document = plan(node).as_json()
     assert all(len({"argv", "write", "remove"} & set(step)) == 1 for step in document["steps"])
     assert "hunter2" not in json.dumps(document)
+
+
+@pytest.mark.parametrize("has_containerd", [False, True])
+def test_driver_only_stops_after_the_driver_and_fabric_manager(tmp_path, has_containerd):
+    node = bare(tmp_path, "ubuntu 24.04", H100)
+    nvswitch(node)
+    if has_containerd:
+        node.containerd("version = 2\n")
+    expect(plan(node, runtime="none"), ["toolkit", "cdi"])
+    made = plan(node, runtime="none", driver_only=True)
+    expect(made, [SERVER, "fabricmanager", "!toolkit", "!nvidia-ctk", "!cdi", "!containerd"])
+    assert "toolkit_missing" not in made.proves

@@ -19,6 +19,7 @@ from exporter.host.facts.health import Health
 from exporter.host.facts.owners import DevicePlugin, Operator, Owners
 from exporter.host.facts.system import Package, Packages, Service, System
 from exporter.host.facts.toolkit import Cdi, CdiSpec, DeviceNumber, Toolkit
+from exporter.host.guard import GuardState
 
 __all__ = [
     "Cdi",
@@ -214,3 +215,4 @@ class Facts:
     health: Health | Unknown = Health()
     gpu_history: tuple[GpuEvent, ...] | Unknown = ()
     is_a_drill: bool = False  # the kernel log's Xids may have been written by a person
+    guard: GuardState | Unknown | None = None  # None: the node has no guard

@@ -58,12 +58,13 @@ def _for_containers(case: Case, after: str, *, links_done: bool) -> Iterator[Ste
     if not toolkit.is_ours(case):
         return
     tools, found = maybe(case.facts.toolkit), maybe(case.facts.cdi)
-    has_ctk = case.installing or case.wants(checks.TOOLKIT_MISSING) or bool(tools and tools.ctk)
+    for_containers = case.installing and not case.options.driver_only
+    has_ctk = for_containers or case.wants(checks.TOOLKIT_MISSING) or bool(tools and tools.ctk)
     if case.wants(checks.DEV_CHAR_LINKS_MISSING) and not links_done:
         yield from part_of("dev_char_links", toolkit.dev_char_links(case))
     elif after and has_ctk and case.facts.runtimes != ():
         yield from part_of(after, toolkit.dev_char_links(case, if_needed=True))
-    if case.wants(checks.CDI_STALE) or (case.installing and found and not found.specs):
+    if case.wants(checks.CDI_STALE) or (for_containers and found and not found.specs):
         yield from part_of("cdi", cdi.steps(case))
     elif after and has_ctk and found and found.specs:
         yield from part_of(after, cdi.steps(case, if_needed=True))

@@ -95,7 +95,7 @@ def dev_char_links(case: Case, *, if_needed: bool = False) -> Iterator[Step]:
 def needs_packages(case: Case) -> bool:
     if case.wants(*checks.TOOLKIT_FAULTS) or _binary_gone(case):
         return True
-    if not case.installing or known(case.facts.owners).toolkit:
+    if not case.installing or case.options.driver_only or known(case.facts.owners).toolkit:
         return False
     # One that the package manager does not know, as the GPU Operator unpacks it, can vanish with its owner.
     return not (known(case.facts.toolkit).ctk and toolkit_packages(known(case.facts.packages)))

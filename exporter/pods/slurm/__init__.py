@@ -1,0 +1,1 @@
+"""Which Slurm jobs hold which GPUs. Nothing here is imported without --collect.slurm."""

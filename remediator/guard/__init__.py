@@ -1,0 +1,1 @@
+"""Unattended repair on the host itself: a small loop around the engine, which a systemd timer runs."""
