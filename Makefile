@@ -2,21 +2,27 @@ PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
 READY  := $(VENV)/.ready
+PIP    := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
-.PHONY: help setup demo test test-lab test-slow test-vm lint bench generate lock
+.PHONY: help setup demo test test-lab test-slow test-vm test-gpu lint bench generate lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 setup: $(READY) ## Create the virtual environment
 
-$(READY): pyproject.toml requirements.lock
+# Each target installs only what it needs. The test tools alone are several hundred megabytes.
+$(READY):            PACKAGES := --editable '.[dev]'
+$(VENV)/.ready-run:  PACKAGES := --editable .
+$(VENV)/.ready-demo: PACKAGES := aiohttp bcrypt prometheus-client pyyaml
+
+$(READY) $(VENV)/.ready-run $(VENV)/.ready-demo: pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(PIP) $(PACKAGES)
 	touch $@
 
-demo: $(READY) ## Serve a simulated node on http://127.0.0.1:9835
-	$(BIN)/nvidia-gpu-exporter --collect.backend=demo --web.listen-address=127.0.0.1:9835 $(ARGS)
+demo: $(VENV)/.ready-demo ## Serve a simulated node on http://127.0.0.1:9835
+	$(BIN)/python -m exporter --collect.backend=demo --web.listen-address=127.0.0.1:9835 $(ARGS)
 
 test: $(READY) ## Run the tests that need only Python and gcc
 	$(BIN)/pytest -q --numprocesses=2 $(ARGS)
@@ -29,6 +35,9 @@ test-slow: $(READY) ## Run the tests on Debian's real NVIDIA packages (Debian, a
 
 test-vm: $(READY) ## Run the tests on a real kernel, under qemu (Debian on x86-64, as root)
 	$(BIN)/pytest -m vm tests/vm $(ARGS)
+
+test-gpu: $(VENV)/.ready-run ## Try the exporter on this machine's real GPUs, and write a report
+	$(BIN)/python -m tools.qualify $(ARGS)
 
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .

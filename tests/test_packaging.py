@@ -46,3 +46,15 @@ def test_the_systemd_units(booted_host):
         assert Metrics(response.read().decode()).one("last_collect_success") == 1
     host.run("systemctl", "stop", "nvidia-gpu-exporter")
     assert host.run("systemctl", "show", "--value", "--property=Result", "nvidia-gpu-exporter").stdout == "success\n"
+
+
+def test_make_demo_installs_only_what_it_needs(tmp_path):
+    make = ["make", "--silent", f"--directory={PROJECT}", f"VENV={tmp_path}", f"PYTHON={sys.executable}"]
+    run(*make, f"{tmp_path}/.ready-demo")
+    command = run(*make, "--dry-run", "demo").stdout.split()
+    command.remove("--web.listen-address=127.0.0.1:9835")
+    with serve("--demo-config=deploy/demo-faults.yaml", command=command, foreign=True, cwd=PROJECT) as exporter:
+        assert len(exporter.scrape().values("gpu_up")) == 8
+        assert "cdi_stale" in exporter.get("/")
+    installed = {path.name for path in tmp_path.glob("lib/*/site-packages/*")}
+    assert "aiohttp" in installed and installed.isdisjoint({"kubernetes", "grpc", "pydantic", "pytest", "nvidia"})

@@ -1,4 +1,4 @@
-"""The generators behind `make generate`. They write every file that follows from the catalogue, and are not shipped."""
+"""What is not shipped: the generators behind `make generate`, and in `qualify`, what `make test-gpu` runs."""
 
 from pathlib import Path
 
