@@ -1,5 +1,11 @@
-"""The checks, kept fresh by a background thread, so that a scrape never waits for the host's disks."""
+"""The checks, kept fresh by a background thread, so that a scrape never waits for the host's disks.
 
+A pass over the host is most of what the host pod costs, and on a healthy node it nearly always finds the same. So there
+the thread only asks at each turn whether a file or the kernel log has changed, and makes a pass if so. Every sixth turn
+is a pass in any case, for what shows only in the content of /proc and /sys, in a daemon's answer or on the clock.
+"""
+
+import itertools
 import logging
 import threading
 import time
@@ -12,6 +18,7 @@ from exporter.host.gather import Settings, gather, log_source
 from exporter.host.root import Root
 
 _log = logging.getLogger(__name__)
+_TURNS_PER_PASS = 6
 _STARTING = all_unknown("the first pass over the host has not finished")
 _STALE = all_unknown("no pass over the host has finished lately: a read from its disks may be stuck")
 _NO_LOG = kernel.LogState(readable=False, problem="this root has no kernel log")
@@ -25,6 +32,8 @@ class Monitor:
         self._follower: kernel.Follower | None = None
         self._uuids: dict[str, str] = {}
         self._latest = (_STARTING, time.monotonic())
+        self._judged_log: kernel.LogState | None = None
+        self._may_rest = False
         self._first_pass = threading.Event()
         self._stopping = threading.Event()
 
@@ -55,17 +64,31 @@ class Monitor:
         if follower:
             follower.start()
             self._follower = follower
-        while not self._stopping.is_set():
+        for turn in itertools.count():
             try:
-                self._look(root)
+                if turn % _TURNS_PER_PASS == 0 or not self._is_unchanged(root):
+                    self._look(root)
             except Exception:
                 _log.exception("a pass over the host failed")
             self._first_pass.set()
-            self._stopping.wait(self._interval)
+            if self._stopping.wait(self._interval):
+                break
         if follower:
             follower.stop()
 
+    def _is_unchanged(self, root: Root) -> bool:
+        began = time.monotonic()
+        if not (self._may_rest and self._log_now() == self._judged_log and root.looks_the_same()):
+            return False
+        self._latest = (self._latest[0], began)
+        return True
+
+    def _log_now(self) -> kernel.LogState | None:
+        """Return the log's state without its position, which any line moves."""
+        return replace(self._follower.state(), position=0) if self._follower else None
+
     def _look(self, root: Root) -> None:
+        self._may_rest, self._judged_log = False, self._log_now()
         began = time.monotonic()  # a pass that hung holds facts as old as its start
         facts = gather(root, self._settings, self._follower.state() if self._follower else None)
         if bus := maybe(facts.pci):
@@ -73,6 +96,8 @@ class Monitor:
         previous = self._latest[0]
         report = previous if facts == previous.facts else evaluate(facts)
         self._latest = (report, began)
+        # Whoever repairs a node wants to see it pass at once, whatever the repair has touched.
+        self._may_rest = all(each.status in ("pass", "skip") for each in report.verdicts)
         for old, new in zip(previous.verdicts, report.verdicts, strict=True):
             if new.status == "fail" and (old.status, old.summary) != ("fail", new.summary):
                 _log.warning("a host check fails", extra={"check": new.name, "summary": new.summary})

@@ -130,8 +130,9 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None, *, wait:
     return replace(
         facts,
         boot=attempt(lambda: boot_state.read(root, facts, ask=settings.ask_driver)),
-        health=attempt(lambda: health.read(root, facts, log, settings.ipmitool, wait=wait)),
         engines=attempt(lambda: engines.read(root, facts, ask=settings.ask_driver)),
+        # This comes last, so that no path is resolved for the first time while the root is not watched.
+        health=attempt(lambda: health.read(root, facts, log, settings.ipmitool, wait=wait)),
     )
 
 

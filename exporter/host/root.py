@@ -15,6 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
+from exporter.host.sightings import Sightings
+
 T = TypeVar("T")
 
 MIB = 1 << 20
@@ -37,6 +39,8 @@ class Root:
         self._prefix = str(self.path).rstrip("/")
         self._links: dict[str, str | None] = {}
         self._resolved: dict[str, str] = {}
+        self._absent: set[str] = set()
+        self._sightings = Sightings()
         self._kept: dict[Hashable, tuple[Hashable, float, object]] = {}
         self._used: set[Hashable] = set()
 
@@ -52,8 +56,23 @@ class Root:
         """Start a new look at the host: forget symlinks, and results that the previous look had no use for."""
         self._links.clear()
         self._resolved.clear()
+        self._absent.clear()
+        self._sightings = Sightings()
         self._kept = {key: kept for key, kept in self._kept.items() if key in self._used}
         self._used = set()
+
+    def looks_the_same(self) -> bool:
+        """Return whether each path that was asked about since `refresh` is as it was. `Sightings` has the limits."""
+        return self._sightings.still_hold()
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Keep what is read meanwhile out of `looks_the_same`."""
+        sightings, self._sightings = self._sightings, Sightings()
+        try:
+            yield
+        finally:
+            self._sightings = sightings
 
     def resolve(self, path: str) -> str:
         """The host's path with every symlink followed inside the root. It need not exist."""
@@ -66,11 +85,15 @@ class Root:
         return Path(self._prefix + self.resolve(path))
 
     def stat(self, path: str, *, follow: bool = True) -> os.stat_result | None:
+        resolved = self.resolve(path) if follow else self._unfollowed(path)
         try:
-            return os.lstat(self._prefix + (self.resolve(path) if follow else self._unfollowed(path)))
+            found = os.lstat(self._prefix + resolved)
         except OSError as error:
             _unless_absent(path, error)
+            self._note_absence(resolved)
             return None
+        self._sightings.found(self._prefix + resolved, found)
+        return found
 
     def exists(self, path: str) -> bool:
         return self.stat(path) is not None
@@ -90,8 +113,10 @@ class Root:
     def entries(self, path: str) -> dict[str, int]:
         """A directory's names and their inode numbers; empty if it is not there."""
         found: dict[str, int] = {}
+        place = self._prefix + self.resolve(path)
         try:
-            with os.scandir(self._prefix + self.resolve(path)) as listing:
+            self._sightings.listed(place, os.lstat(place))
+            with os.scandir(place) as listing:
                 for entry in listing:
                     found[entry.name] = entry.inode()
                     if len(found) > _MAX_ENTRIES:
@@ -211,14 +236,22 @@ class Root:
     def _link(self, resolved: str) -> str | None:
         if resolved not in self._links:
             try:
-                self._links[resolved] = os.readlink(self._prefix + resolved)  # noqa: PTH115 - Path would tidy it
+                target = self._links[resolved] = os.readlink(self._prefix + resolved)  # noqa: PTH115 - Path would tidy it
+                self._sightings.link(self._prefix + resolved, target)
             except OSError as error:
                 if error.errno != errno.EINVAL:
                     _unless_absent(resolved, error)
+                    self._note_absence(resolved)
                 self._links[resolved] = None
             except ValueError:
                 raise UnreadableError("a path holds a character that no file name can") from None
         return self._links[resolved]
+
+    def _note_absence(self, resolved: str) -> None:
+        """Of a path that is not there, only the first missing directory needs watching."""
+        if resolved.rpartition("/")[0] not in self._absent:
+            self._sightings.absent(self._prefix + resolved)
+        self._absent.add(resolved)
 
 
 def _is_shortage(error: BaseException | None) -> bool:

@@ -1,4 +1,5 @@
 import os
+import select
 import socket
 import time
 from contextlib import closing
@@ -175,6 +176,30 @@ def test_syslog_keeps_the_drivers_paragraphs_and_drops_a_quoted_line():
         "NVRM: API mismatch: one",
         "NVRM: two",
     ]
+
+
+def test_the_bell_rings_once_for_each_line_and_takes_none_away(log):
+    os.mkfifo(log)
+    with log.open("r+b", buffering=0) as pipe, closing(sources.Bell(log)) as bell:
+
+        def rings():
+            return bool(select.select([bell._edges], [], [], 0)[0])
+
+        for _ in range(2):
+            assert not rings()
+            pipe.write(b"line\n")
+            assert rings()
+            bell.wait(None)
+        assert pipe.read(100) == b"line\n" * 2
+
+
+def test_a_follower_that_waits_for_a_line_can_be_stopped(log, follower, monkeypatch):
+    monkeypatch.setattr(sources, "_LONGEST_WAIT_MS", 3_600_000)
+    os.mkfifo(log)
+    with log.open("r+b", buffering=0):
+        follower.start()
+        follower.stop()
+        eventually(lambda: not follower._thread.is_alive())
 
 
 def test_syslog_stands_in_only_where_it_may(monkeypatch, log):

@@ -73,6 +73,7 @@ def test_xids_are_read_through_syslog_with_only_cap_syslog(guest):
     wait_for_xids(guest, {13: 1})
     assert f"CapEff:\t{1 << CAP_SYSLOG:016x}" in guest.read(f"/proc/{pid}/status")
     assert "/dev/kmsg" not in open_files(guest, pid)
+    assert "/proc/kmsg" in open_files(guest, pid)  # it waits for lines, and does not poll
 
     node.log_xid(guest, 13)
     node.log_xid(guest, 79)

@@ -33,8 +33,10 @@ def read(root: Root, facts: Facts, log: kernel.LogState | None, ipmitool: tuple[
         return Health()
     virtual = bool(release and release.virtual)
     uptime = system.uptime(root)
+    with root.unwatched():  # these hundreds of files are read by the clock
+        reading = watch.read(root, bus, uptime, log.hardware if log else (), virtual=virtual)
     return replace(
-        watch.read(root, bus, uptime, log.hardware if log else (), virtual=virtual),
+        reading,
         log=_logged(log, uptime) if log else None,
         departed=attempt(lambda: watch.departed(log)) if log else (),
         booted_today=uptime < trend.DAY,

@@ -1,8 +1,10 @@
 """Reads the log from boot: for ever in a thread of its own, or once."""
 
 import logging
+import os
 import threading
 import time
+import weakref
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -31,6 +33,8 @@ class Follower:
         self._state: LogState | None = None
         self._settled = threading.Event()
         self._stopping = threading.Event()
+        self._interrupt = os.eventfd(0)  # it ends the thread's wait for the next line
+        weakref.finalize(self, os.close, self._interrupt)
         self._thread = threading.Thread(target=self._run, name="kernel-log", daemon=True)
 
     def start(self) -> None:
@@ -40,6 +44,7 @@ class Follower:
 
     def stop(self) -> None:
         self._stopping.set()
+        os.eventfd_write(self._interrupt, 1)
         if self._thread.is_alive():
             self._thread.join(1.0)
 
@@ -78,7 +83,7 @@ class Follower:
                 self._report(replace(self._status, caught_up=True))
             self._settled.set()
             self._stopping.wait(reader.pause)
-            reader.wait()
+            reader.wait(self._interrupt)
 
     def _report(self, status: LogState) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ import select
 import stat
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -37,8 +38,8 @@ class Reader(Protocol):
     def read(self) -> list[Record] | None:
         """A few milliseconds' worth of records, or None if there are no more for now."""
 
-    def wait(self) -> None:
-        """Returns when more may have come, at the latest after a moment."""
+    def wait(self, interrupt: int | None = None) -> None:
+        """Return when more may have come, or when the descriptor `interrupt` is readable."""
 
     def close(self) -> None: ...
 
@@ -59,9 +60,12 @@ def open_reader(source: Source, follow: bool) -> Reader:
     except UnreadableError as first:
         if not source.syslog:
             raise UnreadableError(f"{first}; name a kernel log with --host.kmsg") from None
+        bell = _open_bell() if follow else None
         try:
-            return SyslogReader(_klogctl)
+            return SyslogReader(_klogctl, bell)
         except OSError as error:
+            if bell:
+                bell.close()
             raise UnreadableError(
                 f"{first}, and syslog(2) says: {error.strerror}; run as root or with CAP_SYSLOG"
             ) from None
@@ -89,8 +93,8 @@ class KmsgReader:
             batch.append(records.parse(data.partition(b"\n")[0].decode(errors="replace")))
         return batch or None
 
-    def wait(self) -> None:
-        _wait_for(self._descriptor)
+    def wait(self, interrupt: int | None = None) -> None:
+        _wait_for(self._descriptor, interrupt)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -107,7 +111,7 @@ class FileReader:
         self._path, self._follow_links = path, follow_links
         self._descriptor = descriptor
         self._patience = 1.0 if follow else 0.0  # for the end of a line that is half written
-        self._last_data = 0.0
+        self._last_data = time.monotonic()
         self._rest = b""
 
     def read(self) -> list[Record] | None:
@@ -124,11 +128,12 @@ class FileReader:
         if self._rest and time.monotonic() - self._last_data >= self._patience:
             lines, self._rest = self._rest, b""
             return _parse_lines(lines)
-        self.pause = 0.1
+        # Nothing announces a line in a plain file. The longer it has been quiet, the less often it is looked at.
+        self.pause = min(max((time.monotonic() - self._last_data) / 10, 0.1), 2.0)
         return [] if not self.live and self._start_over() else None
 
-    def wait(self) -> None:
-        _wait_for(self._descriptor)
+    def wait(self, interrupt: int | None = None) -> None:
+        _wait_for(self._descriptor, interrupt)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -155,14 +160,16 @@ class FileReader:
 class SyslogReader:
     """syslog(2), for a container that has CAP_SYSLOG but may not open the device.
 
-    Its blocking read would take the records away from the host's own logger. So this one polls the end of the buffer,
-    as dmesg reads it, and looks there for the last lines that it has seen.
+    Its blocking read would take the records away from the host's own logger. So this one fetches the end of the
+    buffer, as dmesg does, and looks there for the last lines that it has seen. The kernel formats its whole buffer for
+    each fetch, so there is at most one a second, and with a `bell` only when something has been logged.
     """
 
     name, live, pause = "syslog", False, 1.0
 
-    def __init__(self, klogctl: Callable[[int], bytes]) -> None:
+    def __init__(self, klogctl: Callable[[int], bytes], bell: "Bell | None" = None) -> None:
         self.gaps = 0
+        self._bell = bell
         self._klogctl = klogctl
         self._last_lines = b""
         self._last_frame = (b"", False)
@@ -179,11 +186,13 @@ class SyslogReader:
         self._offset = end
         return [records.parse(line.decode(errors="replace")) for line in lines if not self._is_foreign_tail(line)]
 
-    def wait(self) -> None:
-        pass
+    def wait(self, interrupt: int | None = None) -> None:
+        if self._bell:
+            self._bell.wait(interrupt)
 
     def close(self) -> None:
-        pass
+        if self._bell:
+            self._bell.close()
 
     def _fetch(self) -> bytes:
         size = 16 * 1024
@@ -213,6 +222,30 @@ class SyslogReader:
         return False
 
 
+class Bell:
+    """Tells that the kernel has logged something, by watching /proc/kmsg without ever reading it.
+
+    That file stays readable for as long as nobody takes its records, so the watch is edge-triggered. If the host's own
+    logger takes a record before this thread has woken, the bell stays silent. Hence no wait lasts longer than 10 s.
+    """
+
+    def __init__(self, path: Path) -> None:
+        with ExitStack() as opened:
+            descriptor = os.open(path, _OPEN_FLAGS)
+            opened.callback(os.close, descriptor)
+            self._edges = opened.enter_context(select.epoll())
+            self._edges.register(descriptor, select.EPOLLIN | select.EPOLLET)
+            self._opened = opened.pop_all()
+
+    def wait(self, interrupt: int | None) -> None:
+        _wait_for(self._edges.fileno(), interrupt)
+        self._edges.poll(0)
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+_LONGEST_WAIT_MS = 10_000
 _OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _KMSG_DEVICE, _NULL_DEVICE = os.makedev(1, 11), os.makedev(1, 3)
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -241,10 +274,19 @@ def _parse_lines(data: bytes) -> list[Record]:
     return [records.parse(line[:LONGEST_LINE].rstrip()) for line in lines if line]
 
 
-def _wait_for(descriptor: int) -> None:
+def _open_bell() -> Bell | None:
+    try:
+        return Bell(Path("/proc/kmsg"))
+    except OSError:
+        return None
+
+
+def _wait_for(descriptor: int, interrupt: int | None) -> None:
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
-    poller.poll(250)
+    if interrupt is not None:
+        poller.register(interrupt, select.POLLIN)
+    poller.poll(_LONGEST_WAIT_MS)
 
 
 def _klogctl(size: int) -> bytes:
