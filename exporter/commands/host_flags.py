@@ -1,16 +1,20 @@
-"""The flags that say which host to look at and what to expect of it, for every command that runs the checks."""
+"""The flags that say which host to look at and what to expect of it, for every command that runs the checks.
+
+The checks are imported only when they are used. A pod that reads only GPUs has these flags too, and is spared 5 MiB.
+"""
 
 import argparse
 import re
 import shlex
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from exporter.checks.catalogue import BY_NAME
 from exporter.commands.flags import checked, option, switch
-from exporter.host import kernel
-from exporter.host.facts import Expected
-from exporter.host.gather import Settings
+
+if TYPE_CHECKING:
+    from exporter.host.gather import Settings
+    from exporter.host.kernel import Policy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option(group, "--host.ipmitool-command", "what runs ipmitool", type=_command, default="ipmitool", metavar="COMMAND")
 
 
-def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
+def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> "Settings":
+    from exporter.host.facts import Expected
+    from exporter.host.gather import Settings
+    from exporter.host.kernel import Policy
+
     return Settings(
         root=args.host_root or Path("/"),
         expected=Expected(
@@ -64,7 +72,7 @@ def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
         ),
         kmsg=args.host_kmsg,
         drill=args.host_kmsg_drill,
-        policy=args.host_xid_actions or kernel.Policy(),
+        policy=args.host_xid_actions or Policy(),
         ask_driver=ask_driver,
         ipmitool=args.host_ipmitool_command if args.host_bmc else (),
     )
@@ -72,6 +80,8 @@ def settings(args: argparse.Namespace, *, ask_driver: bool = False) -> Settings:
 
 def check_name(text: str) -> str:
     """Return the catalogue's spelling of a check's name. Raises ValueError."""
+    from exporter.checks.catalogue import BY_NAME
+
     name = text.strip().lower().replace("-", "_")
     if name not in BY_NAME:
         close = get_close_matches(name, BY_NAME, n=1)
@@ -101,8 +111,10 @@ def _directory(text: str) -> Path:
 
 
 @checked
-def _policy(text: str) -> kernel.Policy:
-    return kernel.load_policy(_path(text))
+def _policy(text: str) -> "Policy":
+    from exporter.host.kernel import load_policy
+
+    return load_policy(_path(text))
 
 
 def _version(text: str) -> str:

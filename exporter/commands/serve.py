@@ -24,7 +24,6 @@ from exporter.host.gpu_access import Explained
 from exporter.host.root import Root
 from exporter.metrics.gpu import GpuMetrics
 from exporter.metrics.node import HostMonitor, Node, Sources
-from exporter.monitor import Monitor
 from exporter.pods.watcher import Pods, Watcher
 from exporter.web import sockets
 from exporter.web.config import WebConfigFile
@@ -71,7 +70,10 @@ async def _serve(
 ) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, exits.put_nowait, 0)
-    node = Node(sources, GpuMetrics(args.collect_compute_apps, args.collect_compute_apps_mig, sources.pods))
+    gpu_metrics = GpuMetrics(
+        args.collect_compute_apps, args.collect_compute_apps_mig, sources.pods, per_link=args.collect_nvlink_per_link
+    )
+    node = Node(sources, gpu_metrics)
     limits = Limits(args.web_max_requests, args.web_timeout_offset, args.web_write_timeout)
     timeouts = Timeouts(
         args.web_read_timeout, args.web_read_header_timeout, args.web_write_timeout, args.web_idle_timeout
@@ -139,7 +141,11 @@ def _workloads(args: argparse.Namespace) -> Pods | None:
 def _monitor(args: argparse.Namespace) -> HostMonitor | None:
     by_default = args.host_root is not None or args.host_kmsg is not None or not _in_container()
     wanted = by_default if args.collect_host is None else args.collect_host
-    return Monitor(host_flags.settings(args)) if wanted else None
+    if not wanted:
+        return None
+    from exporter.monitor import Monitor  # only now, so that the gpu pod does not load the host checks
+
+    return Monitor(host_flags.settings(args))
 
 
 def _in_container() -> bool:

@@ -87,6 +87,7 @@ def _add_collection(group: argparse._ArgumentGroup) -> None:
     switch(group, "--collect.compute-apps", "serve a series per process")
     switch(group, "--collect.compute-apps-mig", "label each process with its MIG instance")
     switch(group, "--collect.pcie-throughput", "sample PCIe throughput, which takes 40 ms per GPU")
+    switch(group, "--collect.nvlink-per-link", "serve series for each NVLink, or else each GPU's totals", True)
     add(
         "--nvidia-smi-command",
         "the command, with any wrapper such as sudo or ssh; another value selects the exec backend",

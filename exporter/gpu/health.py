@@ -42,18 +42,23 @@ class Finding(NamedTuple):
 
 def examine(gpus: Sequence[Gpu]) -> list[list[Finding]]:
     """Return, for each GPU in turn, one finding for each sign that its values can show."""
+    return _judge(gpus, with_good=True)
+
+
+def faults(gpus: Sequence[Gpu]) -> list[list[Finding]]:
+    """Return, for each GPU in turn, what is wrong with it."""
+    return _judge(gpus, with_good=False)
+
+
+def _judge(gpus: Sequence[Gpu], *, with_good: bool) -> list[list[Finding]]:
     found: dict[int, list[Finding]] = {id(gpu): [] for gpu in gpus}
     # A GPU that needs a reset is down, but may still say why.
     for alike in (*siblings.groups(gpus), *([gpu] for gpu in gpus if gpu.problem)):
         for sign in SIGNS:
             for gpu, words in sign.judge(alike):
-                found[id(gpu)].append(Finding(sign.name, words))
+                if words or with_good:
+                    found[id(gpu)].append(Finding(sign.name, words))
     return [found[id(gpu)] for gpu in gpus]
-
-
-def faults(gpus: Sequence[Gpu]) -> list[list[Finding]]:
-    """Return, for each GPU in turn, what is wrong with it."""
-    return [[finding for finding in own if finding.words] for own in examine(gpus)]
 
 
 def findings(gpu: Gpu) -> Iterator[tuple[str, bool]]:
@@ -73,7 +78,7 @@ def _if_set(value: float | None, words: str) -> str | None:
 
 
 def _flag(header: str, words: str) -> Callable[[Sequence[Gpu]], Judged]:
-    return _alone(lambda gpu: _if_set(gpu.fields.get(header), words))
+    return lambda alike: ((gpu, words if gpu.fields[header] else "") for gpu in alike if header in gpu.fields)
 
 
 def _reason(reason: str, words: str) -> Callable[[Sequence[Gpu]], Judged]:
@@ -100,7 +105,7 @@ def _other_recovery(gpu: Gpu) -> str | None:
 
 
 def _lost(gpu: Gpu) -> str:
-    return "" if _down_for_a_reset(gpu) or _only_errors(gpu) else gpu.problem
+    return "" if not gpu.problem or _down_for_a_reset(gpu) or _only_errors(gpu) else gpu.problem
 
 
 def _only_errors(gpu: Gpu) -> str:
@@ -113,7 +118,9 @@ def _down_for_a_reset(gpu: Gpu) -> str:
 
 
 def _unrepairable(gpu: Gpu) -> str | None:
-    pages = sum(gpu.fields.get(f"retired_pages.{cause}.count", 0) for cause in ("single_bit_ecc", "double_bit"))
+    pages = gpu.fields.get("retired_pages.single_bit_ecc.count", 0) + gpu.fields.get(
+        "retired_pages.double_bit.count", 0
+    )
     if pages >= _MOST_RETIRED_PAGES:
         return f"{pages:.0f} memory pages are retired, which leaves no room for more"
     return _if_set(gpu.series.get(UNREPAIRABLE), "it has unrepairable memory")

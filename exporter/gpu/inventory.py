@@ -41,8 +41,9 @@ class Inventory:
         return replace(reading, gpus=_in_bus_order(list(gpus.values())))
 
     def _remember(self, gpu: Gpu) -> None:
-        known = _Known(gpu.uuid, gpu.pci_bus_id, gpu.info)
-        if self._known.get(gpu.uuid) != known:
+        before = self._known.get(gpu.uuid)
+        if not before or before.pci_bus_id != gpu.pci_bus_id or before.info != gpu.info:
+            known = _Known(gpu.uuid, gpu.pci_bus_id, gpu.info)
             # Another GPU in the same slot is a replacement, not a loss.
             others = [old for old in self._known.values() if not known.pci_bus_id or old.pci_bus_id != known.pci_bus_id]
             self._known = {each.uuid: each for each in (*others, known)}

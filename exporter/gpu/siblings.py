@@ -5,8 +5,8 @@ It yields nothing where a difference may be by design. docs/gpu-health.md gives 
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from statistics import median
 
 from exporter.gpu.readings import Gpu
@@ -45,12 +45,18 @@ def groups(gpus: Sequence[Gpu]) -> list[list[Gpu]]:
 
 def is_desktop_card(gpu: Gpu) -> bool:
     """Such cards are bought one by one, tuned by hand and stacked in any case, so their differences mean little."""
-    return _DESKTOP.search(gpu.info.get("name", "")) is not None
+    return _is_desktop_name(gpu.info.get("name", ""))
+
+
+@lru_cache(maxsize=64)
+def _is_desktop_name(name: str) -> bool:
+    return _DESKTOP.search(name) is not None
 
 
 def held_back_by(gpu: Gpu, reason: str) -> float | None:
     """Return one of the reasons for a lowered clock, in either of its spellings."""
-    return gpu.fields.get(f"clocks_event_reasons.{reason}", gpu.fields.get(f"clocks_throttle_reasons.{reason}"))
+    value = gpu.fields.get(f"clocks_event_reasons.{reason}")
+    return gpu.fields.get(f"clocks_throttle_reasons.{reason}") if value is None else value
 
 
 def missing_links(alike: Sequence[Gpu]) -> Judged:
@@ -61,7 +67,7 @@ def missing_links(alike: Sequence[Gpu]) -> Judged:
     linked = [(gpu, links) for gpu in alike if _should_have_links(gpu) and (links := _links(gpu))]
     if len(linked) < 2:
         return
-    counts = [sum(links.values()) for _, links in linked]
+    counts = [sum(links) for _, links in linked]
     most, ports = max(counts), max(len(links) for _, links in linked)
     has_majority = counts.count(most) > len(counts) / 2 and ports > _LINKS_BEFORE_AMPERE
     if most and len(linked) >= _FULL_BOARD and _USES_EVERY_LINK.search(name):
@@ -77,11 +83,12 @@ def missing_links(alike: Sequence[Gpu]) -> Judged:
 def narrower(alike: Sequence[Gpu]) -> Judged:
     """An idle GPU may narrow its link, and a desktop's slots differ. A GPU in MIG mode reports no load."""
     widths = [width for gpu in alike if (width := gpu.fields.get("pcie.link.width.current"))]
+    widest = max(widths, default=0)
     for gpu in alike:
         width, most = gpu.fields.get("pcie.link.width.current"), gpu.fields.get("pcie.link.width.max")
         is_busy = gpu.fields.get("utilization.gpu [%]", 0) > 0.2 or gpu.fields.get("mig.mode.current")
         if width and most and is_busy and not is_desktop_card(gpu):
-            wider = sum(each > width for each in widths)
+            wider = sum(each > width for each in widths) if width < widest else 0
             is_narrow = width < most and wider >= 2 and 2 * wider >= len(widths)
             yield gpu, f"works on only {width:.0f} of {most:.0f} PCIe lanes" if is_narrow else ""
 
@@ -153,7 +160,9 @@ def _odd_ones(alike: Sequence[Gpu], what: str, setting: Callable[[Gpu], str]) ->
     known = [(gpu, value) for gpu in alike if (value := setting(gpu))]
     if len(known) < FEWEST_FOR_A_MAJORITY or is_desktop_card(alike[0]):
         return
-    usual, count = Counter(value for _, value in known).most_common(1)[0]
+    values = [value for _, value in known]
+    usual = max(set(values), key=values.count)
+    count = values.count(usual)
     if count > len(known) / 2:
         for gpu, value in known:
             yield gpu, f"has {what} {value}, and {count} of its siblings have {usual}" if value != usual else ""
@@ -163,8 +172,8 @@ def _should_have_links(gpu: Gpu) -> bool:
     return not gpu.fields.get("mig.mode.current") and gpu.fields.get("fabric.state") not in _FABRIC_STARTING
 
 
-def _links(gpu: Gpu) -> dict[object, float]:
-    return {labels: up for (name, labels), up in gpu.series.items() if name == "nvlink_up"}
+def _links(gpu: Gpu) -> list[float]:
+    return [up for (name, _), up in gpu.series.items() if name == "nvlink_up"]
 
 
 def _busy(alike: Sequence[Gpu], header: str) -> list[Gpu]:

@@ -1,14 +1,16 @@
 """A snapshot as the `nvidia_smi_*` series."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import count
 
 from exporter.gpu import health
 from exporter.gpu.collector import Snapshot
-from exporter.gpu.readings import Gpu
+from exporter.gpu.readings import Gpu, Labels, Series
 from exporter.metrics import names, text
 from exporter.metrics.names import family
+from exporter.metrics.template import Template, block
 from exporter.metrics.text import Family, Sample
 from exporter.pods.claims import Container
 from exporter.pods.watcher import Pods
@@ -17,33 +19,41 @@ _NO_CONTAINER = Container("", "", "")
 """Empty labels, not none: Prometheus would fill missing ones in with the exporter's own pod."""
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """The text of the per-GPU series with a gap for each value. Which series there are seldom changes."""
-
-    shape: object
-    template: str
-    order: Sequence[int]
-
-
 class GpuMetrics:
-    def __init__(self, compute_apps: bool = False, with_mig_labels: bool = False, pods: Pods | None = None) -> None:
+    def __init__(
+        self,
+        compute_apps: bool = False,
+        with_mig_labels: bool = False,
+        pods: Pods | None = None,
+        *,
+        per_link: bool = True,
+    ) -> None:
+        """Without `per_link`, each GPU's NVLink series are added up."""
         self._compute_apps, self._with_mig_labels, self._pods = compute_apps, with_mig_labels, pods
-        self._layout = _Layout(None, "", ())
+        self._per_link = per_link
+        self._shape: object = None
+        self._template = Template([])
 
     def render(self, snapshot: Snapshot) -> bytes:
+        return b"".join(self.parts(snapshot))
+
+    def parts(self, snapshot: Snapshot) -> tuple[bytes, bytes]:
+        """Return the text that is mostly the same as last time, and the rest."""
         gpus = snapshot.reading.gpus if snapshot.reading else ()
         processes = self._processes(gpus) if self._compute_apps else ()
-        return self._devices(gpus) + text.render([_faults(gpus), *processes, *_collection(snapshot)])
+        still, moving = self._devices(gpus if self._per_link else [_with_link_totals(gpu) for gpu in gpus])
+        return still, moving + text.render([_faults(gpus), *processes, *_collection(snapshot)])
 
-    def _devices(self, gpus: Sequence[Gpu]) -> bytes:
+    def _devices(self, gpus: Sequence[Gpu]) -> tuple[bytes, bytes]:
         shape = [(gpu.uuid, gpu.pci_bus_id, gpu.info, list(gpu.fields), list(gpu.series)) for gpu in gpus]
-        if shape != self._layout.shape:
-            self._layout = _lay_out(shape, gpus)
+        if shape != self._shape:
+            self._shape, self._template = shape, _lay_out(gpus)
         values: list[float] = []
         for gpu in gpus:
-            values += (0 if gpu.problem else 1, 1, *gpu.fields.values(), *gpu.series.values())
-        return text.encode(self._layout.template % tuple(map(values.__getitem__, self._layout.order)))
+            values += (0 if gpu.problem else 1, 1)
+            values += gpu.fields.values()
+            values += gpu.series.values()
+        return self._template.fill(values)
 
     def _processes(self, gpus: Sequence[Gpu]) -> Iterator[Family]:
         running = [
@@ -68,7 +78,24 @@ class GpuMetrics:
         yield _single("compute_apps_last_collect_success", bool(gpus) and len(counts) == len(gpus))
 
 
-def _lay_out(shape: object, gpus: Sequence[Gpu]) -> _Layout:
+def _with_link_totals(gpu: Gpu) -> Gpu:
+    series: dict[Series, float] = {}
+    links: list[float] = []
+    errors: dict[Labels, float] = defaultdict(int)
+    for (name, labels), value in gpu.series.items():
+        if name == "nvlink_up":
+            links.append(value)
+        elif name == "nvlink_errors_total":
+            errors[labels[1:]] += value  # the first label is the link
+        else:
+            series[name, labels] = value
+    if links:
+        series |= {("nvlinks", ()): len(links), ("nvlinks_up", ()): sum(links)}
+    series |= {("nvlink_errors_total", labels): total for labels, total in errors.items()}
+    return replace(gpu, series=series)
+
+
+def _lay_out(gpus: Sequence[Gpu]) -> Template:
     """The values are numbered in the order in which `_devices` lists them."""
     field_names = names.for_fields({header for gpu in gpus for header in gpu.fields})
     helps = {name: header for header, name in field_names.items()}
@@ -87,14 +114,11 @@ def _lay_out(shape: object, gpus: Sequence[Gpu]) -> _Layout:
             if name:
                 families.setdefault(name, []).append((text.labels(labels), position))
 
-    parts: list[str] = []
-    order: list[int] = []
+    blocks = []
     for name, samples in sorted(families.items()):
         about = Family(names.PREFIX + name, helps[name], ()) if name in helps else family(name, ())
-        parts.append(text.header(about.name, about.help, about.kind).replace("%", "%%"))
-        parts += [f"{about.name}{labels.replace('%', '%%')} %r\n" for labels, _ in samples]
-        order += [position for _, position in samples]
-    return _Layout(shape, "".join(parts), order)
+        blocks.append(block(about, samples))
+    return Template(blocks)
 
 
 def _faults(gpus: Sequence[Gpu]) -> Family:

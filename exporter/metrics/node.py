@@ -2,36 +2,40 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
-from exporter.checks.report import Report
 from exporter.gpu.collector import Collector
-from exporter.host.kernel import LogState
-from exporter.metrics import host, own, text
+from exporter.metrics import own, text
 from exporter.metrics.gpu import GpuMetrics
 from exporter.metrics.pods import AllocationMetrics
 from exporter.pods.watcher import Pods
 
+if TYPE_CHECKING:
+    from exporter.checks.report import Report
+    from exporter.host.kernel import LogState
+
 T = TypeVar("T")
+_Parts = tuple[bytes, ...]
 
 
 class HostMonitor(Protocol):
     def start(self) -> None: ...
     def stop(self) -> None: ...
-    def report(self) -> Report: ...
-    def kernel_log(self) -> LogState: ...
+    def report(self) -> "Report": ...
+    def kernel_log(self) -> "LogState": ...
 
 
 class _Rendered(Generic[T]):
-    def __init__(self, render: Callable[[T], bytes]) -> None:
+    def __init__(self, render: Callable[[T], _Parts]) -> None:
         self._render = render
         self._source: T | None = None
-        self._text = b""
+        self._parts: _Parts = ()
 
-    def __call__(self, source: T) -> bytes:
-        if source is not self._source:
-            self._source, self._text = source, self._render(source)
-        return self._text
+    def __call__(self, source: T) -> _Parts:
+        if source is not self._source and source != self._source:
+            self._parts = self._render(source)
+        self._source = source
+        return self._parts
 
 
 @dataclass(frozen=True)
@@ -47,18 +51,26 @@ class Node:
         self.gpus, self.host, self.simulated = sources.gpus, sources.host, sources.simulated
         self._pods, self._allocations = sources.pods, AllocationMetrics()
         self._build = text.render(own.build(self.simulated))
-        self._gpu_text = _Rendered(gpu_metrics.render)
-        self._host_text = _Rendered[Report](lambda report: text.render(host.families(report)))
+        self._gpu_text = _Rendered(gpu_metrics.parts)
+        if self.host:
+            from exporter.metrics import host  # only now, so that the gpu pod does not load the host checks
+
+            self._host_text = _Rendered["Report"](lambda report: (text.render(host.families(report)),))
+            self._log_text = _Rendered["tuple[Report, LogState]"](
+                lambda both: (text.render(host.kernel_families(*both)),)
+            )
 
     async def metrics(self, deadline: float) -> tuple[tuple[bytes, ...], bytes]:
         """The parts that stay the same from scrape to scrape for as long as their source does, and the rest."""
-        parts = [self._build]
+        parts, moving = [self._build], []
         if self.gpus:
             snapshot = await self.gpus.for_scrape(deadline)
-            parts.append(self._gpu_text(snapshot))
+            still, *moving = self._gpu_text(snapshot)
+            parts.append(still)
             if self._pods:
                 parts.append(self._allocations.render(self._pods.claims(), snapshot))
-        if not self.host:
-            return tuple(parts), b""
-        report = self.host.report()
-        return (*parts, self._host_text(report)), text.render(host.kernel_families(report, self.host.kernel_log()))
+        if self.host:
+            report = self.host.report()
+            parts += self._host_text(report) + self._log_text((report, self.host.kernel_log()))
+        # What changes most comes last, so that the checksum of all before it can be kept.
+        return (*parts, *moving), b""

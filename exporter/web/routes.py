@@ -5,12 +5,12 @@ import logging
 import math
 import time
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 from aiohttp import web
 
 from exporter.metrics import own, text
 from exporter.metrics.node import Node
-from exporter.web import page
 from exporter.web.body import Body, accepts_gzip
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,9 @@ class Routes:
         self._node, self._telemetry_path, self._limits = node, telemetry_path, limits
         self._scrapes = dict.fromkeys((200, 500, 503), 0)
         self._in_flight = 0
+        self._activity = own.ActivityText()
         self._body = Body()
+        self._time_allowed = lru_cache(maxsize=8)(partial(_time_allowed, limits))
 
     async def __call__(self, request: web.BaseRequest) -> web.Response:
         if request.path in HEALTH:
@@ -44,6 +46,8 @@ class Routes:
             self._scrapes[response.status] += 1
             return response
         if request.path == "/":
+            from exporter.web import page  # only now, since it loads the host checks
+
             snapshot = await self._node.gpus.for_page() if self._node.gpus else None
             report = self._node.host.report() if self._node.host else None
             html = page.render(snapshot, report, self._telemetry_path, self._node.simulated)
@@ -56,8 +60,9 @@ class Routes:
             return web.Response(status=503, text=f"More than {self._in_flight} scrapes at once; try again later.\n")
         self._in_flight += 1
         try:
-            parts, live = await self._node.metrics(time.monotonic() + self._time_allowed(request))
-            tail = live + text.render(own.activity(self._scrapes, self._in_flight))
+            seconds = self._time_allowed(request.headers.get("X-Prometheus-Scrape-Timeout-Seconds", "0"))
+            parts, live = await self._node.metrics(time.monotonic() + seconds)
+            tail = live + self._activity.render(self._scrapes, self._in_flight)
         except Exception:
             _log.exception("a scrape crashed; please report this")
             return web.Response(status=500, text="The scrape crashed; see the exporter's log.\n")
@@ -70,10 +75,11 @@ class Routes:
             return web.Response(body=self._body.gzip(tail), headers=headers | {"Content-Encoding": "gzip"})
         return web.Response(body=self._body.plain(tail), headers=headers)
 
-    def _time_allowed(self, request: web.BaseRequest) -> float:
-        """Until shortly before the scraper gives up, or we would have to."""
-        limits = [(self._limits.write_timeout or math.inf, max(self._limits.timeout_offset, _TIME_TO_WRITE))]
-        with contextlib.suppress(ValueError):
-            if (asked := float(request.headers.get("X-Prometheus-Scrape-Timeout-Seconds", "0"))) > 0:
-                limits.append((asked, self._limits.timeout_offset))
-        return min(max(limit - margin, limit / 2) for limit, margin in limits)
+
+def _time_allowed(limits: Limits, scrapers_timeout: str) -> float:
+    """Until shortly before the scraper gives up, or we would have to."""
+    ends = [(limits.write_timeout or math.inf, max(limits.timeout_offset, _TIME_TO_WRITE))]
+    with contextlib.suppress(ValueError):
+        if (asked := float(scrapers_timeout)) > 0:
+            ends.append((asked, limits.timeout_offset))
+    return min(max(end - margin, end / 2) for end, margin in ends)

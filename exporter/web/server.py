@@ -19,6 +19,7 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
 
 _NEVER = 365 * 86400.0
 _DRAIN = 1.0
+_READ_SIZE = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,12 @@ class _Connection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        setattr(transport, "max_size", _READ_SIZE)  # noqa: B010 - asyncio would allocate 256 KiB for each read
         self._expect_header()
 
     def data_received(self, data: bytes) -> None:
-        if data and not self._answering:
+        # A scrape arrives in one piece, and needs no timer. The idle time-out ends a stream of mere blank lines.
+        if data and not self._answering and not data.endswith(b"\r\n\r\n"):
             self._expect_header()
         super().data_received(data)
 
@@ -112,21 +115,28 @@ class _Server:
         connection = request.protocol
         assert isinstance(connection, _Connection)
         connection.set_answering(True)
-        response = web.Response(status=503)
+        # Hanging up also cancels this task.
+        timer = asyncio.get_running_loop().call_later(self._timeouts.write or _NEVER, _hang_up, request)
         try:
-            async with asyncio.timeout(self._timeouts.write or None):
-                config = self._config.current()
-                refusal = await _refusal(request, config)
-                response = await self._handler(request) if refusal is None else refusal
+            config = self._config.current()
+            refusal = await _refusal(request, config)
+            response = await self._handler(request) if refusal is None else refusal
+            if config.headers:
                 response.headers.update(config.headers)
-                await response.prepare(request)
-                await response.write_eof()
-        except (TimeoutError, ConnectionError):
-            if request.transport:
-                request.transport.abort()
+            await response.prepare(request)
+            await response.write_eof()
+        except ConnectionError:
+            _hang_up(request)
+            return web.Response(status=503)
         finally:
+            timer.cancel()
             connection.set_answering(False)
         return response
+
+
+def _hang_up(request: web.BaseRequest) -> None:
+    if request.transport:
+        request.transport.abort()
 
 
 async def _refusal(request: web.BaseRequest, config: WebConfig) -> web.Response | None:

@@ -400,6 +400,17 @@ def test_a_link_that_goes_down_shows_and_one_that_sleeps_does_not(nvml):
     assert down == [{"uuid": uuid(2), "link": "5"}]
 
 
+def test_totals_can_replace_the_series_of_each_link(nvml):
+    nvml.script("set 2 link5 0")
+    with serve(NVML, "--no-collect.nvlink-per-link", env=nvml.env) as exporter:
+        metrics = exporter.scrape_until(healthy)
+    assert 'link="' not in metrics.text
+    assert metrics.values("nvlinks") == [18] * 8
+    assert metrics.values("nvlinks_up") == [18, 18, 17, 18, 18, 18, 18, 18]
+    assert metrics.by("type", "nvlink_errors_total", uuid=uuid(0)) == {"replay": 153, "recovery": 0, "crc": 0}
+    assert metrics.by("uuid", "gpu_fault", fault="nvlink_missing") == {uuid(2): 1}
+
+
 def test_activity_needs_two_samples_far_enough_apart(nvml):
     nvml.script("error -1 nvmlInitWithFlags 9")
     with serve(NVML, env=nvml.env) as exporter:

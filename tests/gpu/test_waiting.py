@@ -38,6 +38,14 @@ def test_a_call_begun_without_time_is_not_taken_for_stuck():
     assert calls.claim("gpu", 0, time.monotonic() + AGES) == "value"
 
 
+def test_quick_calls_share_a_thread_and_one_that_hangs_holds_up_no_other():
+    calls, later = SingleFlight(), time.monotonic() + AGES
+    assert len(set(calls.gather(dict.fromkeys("abc", threading.get_ident), later, stagger=AGES).values())) == 1
+    last_ran = threading.Event()
+    jobs = {"a": int, "b": lambda: last_ran.wait(AGES), "c": last_ran.set}
+    assert calls.gather(jobs, later, stagger=0.01) == {"a": 0, "b": True, "c": None}
+
+
 @pytest.fixture
 def smi_backend(monkeypatch):
     """An nvidia-smi without `count`. Each query first calls `fault(index)`, which may block or give an outcome."""

@@ -11,9 +11,9 @@ import pynvml as nvml
 
 from exporter.gpu.nvml import errors
 from exporter.gpu.nvml.device import Device, Driver
-from exporter.gpu.nvml.messages import BOARD_BYTES, MAX_GPUS, Changes, Reply, Request, Start, receive, send
+from exporter.gpu.nvml.messages import BOARD_BYTES, MAX_GPUS, Changes, Measurement, Reply, Request, Start, receive, send
 from exporter.gpu.nvml.xids import XidListener
-from exporter.gpu.readings import HUNG, NO_CODE, Gpu, unnamed
+from exporter.gpu.readings import HUNG, NO_CODE, unnamed
 from exporter.gpu.single_flight import SingleFlight
 
 
@@ -29,39 +29,40 @@ class _Session:
         self._xids = XidListener()
         driver = Driver(version, _cuda_version(), count)
         self._devices = [Device(index, driver, start.options, self._xids) for index in range(min(count, MAX_GPUS))]
-        self._calls: SingleFlight[int, tuple[Gpu, int]] = SingleFlight(start.stuck)
+        self._calls: SingleFlight[int, tuple[Measurement, int]] = SingleFlight(start.stuck)
         self._stuck = start.stuck
 
-    def answer(self, request: Request) -> Reply:
+    def answer(self, request: Request) -> tuple[Reply, list[Measurement]]:
+        """Return the reply without its GPUs, and what was read of each."""
         try:
             if self._take_fingerprint() != self._fingerprint:
-                return Reply(error="the driver or its GPUs changed", xids=self._xids.take(), spent=True)
+                return Reply(error="the driver or its GPUs changed", xids=self._xids.take(), spent=True), []
         except nvml.NVMLError as error:
             if error.value in errors.DRIVER_GONE:
-                return Reply(code=error.value, error=errors.explain(error), xids=self._xids.take(), spent=True)
+                return Reply(code=error.value, error=errors.explain(error), xids=self._xids.take(), spent=True), []
 
         jobs = {each.index: partial(self._read, each) for each in self._devices if each.index not in request.skip}
         stagger = min(0.25, (request.deadline - time.monotonic()) / (2 * len(jobs) + 1))
         results = self._calls.gather(jobs, request.deadline, stagger)
         self._stuck = tuple(i for i in dict.fromkeys((*self._stuck, *jobs)) if i in jobs and i not in results)
         gpus = [
-            results[index][0] if index in results else unnamed(index, request.skip.get(index, HUNG))
+            results[index][0] if index in results else _unread(index, request.skip.get(index, HUNG))
             for index in range(len(self._devices))
         ]
         code = next((code for _, code in results.values() if code), 0)
         # With every GPU failing there is nothing to lose by a new start, and stale handles may be the cause.
-        spent = len(results) == len(gpus) and not any(gpu.info for gpu in gpus)
+        spent = len(results) == len(gpus) and not any(each.gpu.info for each in gpus)
         problem = "NVML can read no GPU" if gpus else "NVML lists no GPU"
         opened = sum(device.opened for device in self._devices)
         opened_at = max((device.opened_at for device in self._devices), default=0)
-        return Reply(gpus, code, problem if spent else "", self._stuck, self._xids.take(), spent, opened, opened_at)
+        return Reply([], code, problem if spent else "", self._stuck, self._xids.take(), spent, opened, opened_at), gpus
 
-    def _read(self, device: Device) -> tuple[Gpu, int]:
+    def _read(self, device: Device) -> tuple[Measurement, int]:
         self._board[device.index] = time.monotonic()
         try:
-            return device.read()
+            return device.measure()
         except Exception as error:  # such as text that the binding cannot decode
-            return unnamed(device.index, f"gives an unreadable answer: {error!r:.200}"), NO_CODE
+            return _unread(device.index, f"gives an unreadable answer: {error!r:.200}"), NO_CODE
         finally:
             self._board[device.index] = 0
 
@@ -71,6 +72,10 @@ class _Session:
         except OSError:
             inode = None
         return nvml.nvmlSystemGetDriverVersion(), nvml.nvmlDeviceGetCount(), inode
+
+
+def _unread(index: int, problem: str) -> Measurement:
+    return Measurement(unnamed(index, problem), {}, {})
 
 
 def _library_path() -> Path | None:
@@ -93,14 +98,14 @@ def _serve(requests: int, replies: int, board: mmap.mmap) -> None:
     session, changes = None, Changes()
     while True:
         request = receive(requests)
-        assert isinstance(request, Request)
+        assert isinstance(request, dict)
         try:
             session = session or _Session(start, board)
         except nvml.NVMLError as error:
-            reply = Reply(code=error.value, error=errors.explain(error), spent=True)
+            message = changes.pack(Reply(code=error.value, error=errors.explain(error), spent=True), [])
         else:
-            reply = session.answer(request)
-        send(replies, changes.pack(reply))
+            message = changes.pack(*session.answer(Request(**request)))
+        send(replies, message)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class Child:
     def ask(self, request: Request) -> Reply:
         """Raise TimeoutError if the child is silent, and EOFError or another OSError if it has died."""
         seconds = self._timeout if self._has_replied else self._timeout * _TIMEOUTS_TO_START
-        send(self._requests, request)
+        send(self._requests, vars(request))  # pickling a class costs an import at each end
         message = receive(self._replies, time.monotonic() + seconds + 0.1)
         assert isinstance(message, dict)
         self._has_replied = True

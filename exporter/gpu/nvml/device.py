@@ -10,10 +10,11 @@ from typing import Any
 import pynvml as nvml
 
 from exporter.gpu.nvml import errors, gpm, mig, processes
+from exporter.gpu.nvml.messages import Measurement
 from exporter.gpu.nvml.plan import QueryPlan
 from exporter.gpu.nvml.probes import SLOW, Handle, Key
 from exporter.gpu.nvml.xids import XidListener
-from exporter.gpu.readings import LOST, NEEDS_RESET, UNKNOWN_ERROR, Gpu, Options, Series, bus_id, unnamed, uuid_label
+from exporter.gpu.readings import LOST, NEEDS_RESET, UNKNOWN_ERROR, Gpu, Options, bus_id, unnamed, uuid_label
 from exporter.gpu.smi import cells
 
 _PROBLEMS = {
@@ -52,6 +53,10 @@ class Device:
 
     def read(self) -> tuple[Gpu, int]:
         """The GPU, and the return code that explains its problem."""
+        measurement, code = self.measure()
+        return measurement.whole(), code
+
+    def measure(self) -> tuple[Measurement, int]:
         was_attached = self._attached is not None
         try:
             if not self._attached:
@@ -62,43 +67,42 @@ class Device:
                 self._name = Gpu(identity.uuid, identity.pci_bus_id)
                 self._xids.watch(handle, identity.uuid)
                 self._attached = _Attached(handle, identity, self._driver, self._options)
-            gpu, code = self._attached.read()
+            found, code = self._attached.measure()
         except nvml.NVMLError as error:
-            gpu, code = self._name, error.value
+            found, code = Measurement(self._name, {}, {}), error.value
         if not code:
-            return gpu, 0
+            return found, 0
         if self._attached:  # what a failing GPU calls unsupported may work again once it is repaired
             self._attached.close()
             self._attached = None
         if was_attached:  # so that nothing remembered is served as a failing GPU's answer
-            return self.read()
-        return replace(gpu, problem=_PROBLEMS.get(code) or f"gives {errors.explain(nvml.NVMLError(code))}"), code
+            return self.measure()
+        problem = _PROBLEMS.get(code) or f"gives {errors.explain(nvml.NVMLError(code))}"
+        return found._replace(gpu=replace(found.gpu, problem=problem)), code
 
 
 class _Attached:
     """What is kept about a GPU for as long as it stays healthy."""
 
     def __init__(self, handle: Handle, identity: Gpu, driver: Driver, options: Options) -> None:
-        self._handle, self._identity, self._options = handle, identity, options
+        self._handle, self._options = handle, options
         head_start = SLOW * int(identity.info["index"]) / driver.gpu_count
         self._new_plan = partial(QueryPlan, handle, driver.branch, options, driver.release, head_start)
         self._plan: QueryPlan | None = None
         self._planned_for: object = None
-        self._kept: dict[Key, float] = {}  # the plan's kept values, which the next two hold by kind
-        self._kept_fields: dict[str, float] = {}
-        self._kept_series: dict[Series, float] = {}
         self._mig_capable = True
         self._mig_headers = [header if options.selection.wants(header) else None for header in _MIG_MODE]
         self._mig = mig.Instances(handle)
         self._activity = gpm.Sampler(partial(nvml.nvmlGpmSampleGet, handle), gpm.WHOLE_GPU)
         texts = {**identity.info, "count": str(driver.gpu_count)}
-        self._constants = {
+        constants = {
             header: value
             for header in ("index", "count", "compute_cap", "driver_version")
             if options.selection.wants(header) and (value := cells.value(header, texts[header])) is not None
         }
+        self._gpu = replace(identity, fields=constants)
 
-    def read(self) -> tuple[Gpu, int]:
+    def measure(self) -> tuple[Measurement, int]:
         mig_mode = self._mig_mode()
         in_mig_mode = bool(mig_mode and mig_mode[0])
         activity = self._mig.read() if in_mig_mode else self._activity.read()
@@ -108,17 +112,14 @@ class _Attached:
         if not self._plan or self._plan.lacks_links() or layout != self._planned_for:
             self._plan, self._planned_for = self._new_plan(), layout
         values, failures = self._plan.read_live()
-
-        if self._plan.kept is not self._kept:
-            self._kept, self._kept_fields, self._kept_series = self._plan.kept, dict(self._constants), {}
-            _sort_by_kind(self._kept, self._kept_fields, self._kept_series)
-        fields, series = self._kept_fields.copy(), {**self._kept_series, **activity}
-        fields |= {header: mode for header, mode in zip(self._mig_headers, mig_mode) if header}  # noqa: B905
-        _sort_by_kind(values, fields, series)
+        code = _verdict(values, failures, self._plan.vital) if failures else 0
+        for series, mean in activity.items():
+            values.setdefault(series, mean)  # PCIe throughput that was sampled on request outranks the mean
+        for header, mode in zip(self._mig_headers, mig_mode):  # noqa: B905
+            if header:
+                values[header] = mode
         running = processes.read(self._handle) if self._options.compute_apps else None
-        who = self._identity
-        gpu = Gpu(who.uuid, who.pci_bus_id, "", who.info, fields, series, running, who.minor)
-        return gpu, _verdict(values, failures, self._plan.vital)
+        return Measurement(self._gpu, self._plan.kept, values, running), code
 
     def close(self) -> None:
         with contextlib.suppress(nvml.NVMLError):
@@ -132,14 +133,6 @@ class _Attached:
             except nvml.NVMLError as error:
                 self._mig_capable = error.value not in errors.UNSUPPORTED
         return []
-
-
-def _sort_by_kind(values: dict[Key, float], fields: dict[str, float], series: dict[Series, float]) -> None:
-    for key, value in values.items():
-        if isinstance(key, str):
-            fields[key] = value
-        else:
-            series[key] = value
 
 
 def _verdict(values: dict[Key, float], failures: dict[Key, int], vital: Sequence[Key]) -> int:

@@ -1,10 +1,12 @@
 """A GPU's NVLink fabric registration and health, with the numbers that the exec backend gives nvidia-smi's words."""
 
-import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import pynvml as nvml
+
+from exporter.gpu.nvml import direct
 
 _CONDITIONS = {
     "bandwidth": 0,
@@ -28,38 +30,30 @@ HEADERS = (
 )
 
 
-def _decode(info: Any, mask: int = 0, summary: int = 0) -> Sequence[float | None]:
-    state = info.state
+@lru_cache(maxsize=64)
+def _decode(state: int, status: int, clique: int, mask: int = 0, summary: int = 0) -> Sequence[float | None]:
     if state == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
         return [None] * len(HEADERS)
     completed = state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED
     configuration = mask >> 8 & 0xF
     return (
         state,
-        info.status if completed else None,
-        info.cliqueId if completed else None,
+        status if completed else None,
+        clique if completed else None,
         summary or None,
         0 if configuration == _CORRECT_CONFIGURATION else configuration or None,
         *[_TRUTH[mask >> shift & 3] for shift in _CONDITIONS.values()],
     )
 
 
-def _version_3(handle: Any) -> Sequence[float | None]:
-    info = nvml.c_nvmlGpuFabricInfo_v3_t()
-    nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
-    return _decode(info, info.healthMask, info.healthSummary)
+def _reader(function: str, kind: Any, version: int | None, *more: str) -> Callable[[Any], Sequence[float | None]]:
+    read = direct.reader(function, kind, ("state", "status", "cliqueId", *more), version)
+    return lambda handle: _decode(*read(handle))
 
 
-def _version_2(handle: Any) -> Sequence[float | None]:
-    info = nvml.c_nvmlGpuFabricInfo_v2_t()
-    nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
-    return _decode(info, info.healthMask)
-
-
-def _version_1(handle: Any) -> Sequence[float | None]:
-    info = nvml.c_nvmlGpuFabricInfo_t()
-    nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
-    return _decode(info)
-
-
-NEWEST_FIRST = (_version_3, _version_2, _version_1)
+_VERSIONED = "nvmlDeviceGetGpuFabricInfoV"
+NEWEST_FIRST = (
+    _reader(_VERSIONED, nvml.c_nvmlGpuFabricInfo_v3_t, nvml.nvmlGpuFabricInfo_v3, "healthMask", "healthSummary"),
+    _reader(_VERSIONED, nvml.c_nvmlGpuFabricInfo_v2_t, nvml.nvmlGpuFabricInfo_v2, "healthMask"),
+    _reader("nvmlDeviceGetGpuFabricInfo", nvml.c_nvmlGpuFabricInfo_t, None),
+)

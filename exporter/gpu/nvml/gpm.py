@@ -1,5 +1,6 @@
 """Activity from GPU Performance Monitoring (Hopper and later): the mean from one collection to the next."""
 
+import ctypes
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -7,7 +8,7 @@ from typing import Any
 
 import pynvml as nvml
 
-from exporter.gpu.nvml import errors
+from exporter.gpu.nvml import direct, errors
 from exporter.gpu.readings import Labels, Series
 
 _PERCENT, _MIB = 0.01, 1 << 20
@@ -40,6 +41,8 @@ class Sampler:
         self._take = take
         self._wanted = [((name, labels), *metric) for name, metric in metrics.items()]
         self._query: Any = None
+        self._results: list[Any] = []  # these lie inside the query
+        self._has_worked = False
         self._samples: list[Any] = []
         self._taken_at: float | None = None
         self._supported = True
@@ -59,7 +62,7 @@ class Sampler:
             self._taken_at = time.monotonic()
         except nvml.NVMLError as error:
             # Once it has worked, a refusal is passing: a profiler can borrow the counters.
-            self._supported = self._query is not None or error.value not in errors.UNSUPPORTED
+            self._supported = self._has_worked or error.value not in errors.UNSUPPORTED
             self._values, self._taken_at = {}, None
         return self._values
 
@@ -68,16 +71,16 @@ class Sampler:
             nvml.nvmlGpmSampleFree(self._samples.pop())
 
     def _compare(self) -> dict[Series, float]:
-        query = self._query or nvml.c_nvmlGpmMetricsGet_t(version=nvml.NVML_GPM_METRICS_GET_VERSION)
-        query.numMetrics = len(self._wanted)
-        query.sample1, query.sample2 = self._samples
-        results = query.metrics[: len(self._wanted)]
-        for result, (_, metric_id, _) in zip(results, self._wanted, strict=True):
-            result.metricId = metric_id
-        nvml.nvmlGpmMetricsGet(query)
-        self._query = query
+        if self._query is None:
+            self._query = direct.plain(nvml.c_nvmlGpmMetricsGet_t)(nvml.NVML_GPM_METRICS_GET_VERSION, len(self._wanted))
+            for slot, (_, metric_id, _) in zip(self._query.metrics, self._wanted, strict=False):
+                slot.metricId = metric_id
+                self._results.append(direct.plain(nvml.c_nvmlGpmMetric_t).from_buffer(slot))
+        self._query.sample1, self._query.sample2 = self._samples
+        direct.call("nvmlGpmMetricsGet", ctypes.byref(self._query))
+        self._has_worked = True
         return {
-            series: round(value * factor, 6)
-            for result, (series, _, factor) in zip(results, self._wanted, strict=True)
+            series: round(value * factor * 1e6) / 1e6
+            for result, (series, _, factor) in zip(self._results, self._wanted, strict=True)
             if result.nvmlReturn == nvml.NVML_SUCCESS and math.isfinite(value := result.value)
         }

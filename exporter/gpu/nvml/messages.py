@@ -4,15 +4,15 @@ import os
 import pickle
 import select
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from operator import ne
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
-from exporter.gpu.readings import Gpu, Options
+from exporter.gpu.readings import Gpu, Options, Process, Series
 
-_K = TypeVar("_K")
+Key = str | Series
 
 MAX_GPUS = 1024
 BOARD_BYTES = 8 * MAX_GPUS
@@ -54,6 +54,18 @@ class Reply:
     """When it got the latest of those handles."""
 
 
+class Measurement(NamedTuple):
+    """This is one read of a GPU in the child. Only the serving process needs it put together as a `Gpu`."""
+
+    gpu: Gpu  # without values. It is the same object for as long as the GPU stays as it is
+    kept: Mapping[Key, float]  # likewise, until one of these values is read again
+    live: Mapping[Key, float]
+    processes: Sequence[Process] | None = None
+
+    def whole(self) -> Gpu:
+        return _updated(self.gpu, {**self.kept, **self.live}, self.processes)
+
+
 class Changes:
     """Leaves out of a reply what the previous one said, since nine values in ten are the same.
 
@@ -62,38 +74,46 @@ class Changes:
     """
 
     def __init__(self) -> None:
-        self._before: dict[int, Gpu] = {}
+        self._sent: dict[int, Measurement] = {}
+        self._received: list[Gpu] = []
 
-    def pack(self, reply: Reply) -> dict[str, Any]:
-        gpus = [_difference(gpu, self._before.get(index)) for index, gpu in enumerate(reply.gpus)]
-        self._before = dict(enumerate(reply.gpus))
+    def pack(self, reply: Reply, measurements: Sequence[Measurement]) -> dict[str, Any]:
+        """Return the message for a reply whose GPUs are these measurements."""
+        gpus = [_difference(each, self._sent.get(index)) for index, each in enumerate(measurements)]
+        self._sent = dict(enumerate(measurements))
         return vars(reply) | {"gpus": gpus}
 
     def unpack(self, message: dict[str, Any]) -> Reply:
-        gpus = []
-        for index, gpu in enumerate(message["gpus"]):
-            if not isinstance(gpu, Gpu):
-                old, (fields, series, processes) = self._before[index], gpu
-                fields, series = {**old.fields, **fields}, {**old.series, **series}
-                gpu = Gpu(old.uuid, old.pci_bus_id, old.problem, old.info, fields, series, processes, old.minor)
-            gpus.append(gpu)
-        self._before = dict(enumerate(gpus))
-        message["gpus"] = gpus
+        self._received = message["gpus"] = [
+            gpu if isinstance(gpu, Gpu) else _updated(self._received[index], *gpu)
+            for index, gpu in enumerate(message["gpus"])
+        ]
         return Reply(**message)
 
 
-def _difference(new: Gpu, old: Gpu | None) -> object:
-    # A GPU's `info` is made once each time that it is identified, together with its other names.
-    if not old or new.info is not old.info or new.problem != old.problem:
-        return new
-    if list(new.fields) != list(old.fields) or list(new.series) != list(old.series):
-        return new
-    return _moved(new.fields, old.fields), _moved(new.series, old.series), new.processes
+def _difference(new: Measurement, old: Measurement | None) -> object:
+    if not old or new.gpu is not old.gpu or list(new.live) != list(old.live):
+        return new.whole()
+    if new.kept is old.kept:
+        return _moved(new.live, old.live), new.processes
+    if list(new.kept) != list(old.kept):
+        return new.whole()
+    return _moved({**new.kept, **new.live}, {**old.kept, **old.live}), new.processes
 
 
-def _moved(new: Mapping[_K, float], old: Mapping[_K, float]) -> dict[_K, float]:
+def _moved(new: Mapping[Key, float], old: Mapping[Key, float]) -> dict[Key, float]:
     """Both have the same keys in the same order."""
     return dict(compress(new.items(), map(ne, new.values(), old.values())))
+
+
+def _updated(gpu: Gpu, values: Mapping[Key, float], processes: Sequence[Process] | None) -> Gpu:
+    fields, series = dict(gpu.fields), dict(gpu.series)
+    for key, value in values.items():
+        if isinstance(key, str):
+            fields[key] = value
+        else:
+            series[key] = value
+    return Gpu(gpu.uuid, gpu.pci_bus_id, gpu.problem, gpu.info, fields, series, processes, gpu.minor)
 
 
 def send(fd: int, message: object) -> None:
@@ -113,12 +133,16 @@ def receive(fd: int, deadline: float | None = None) -> object:
 
 def _read(fd: int, size: int, deadline: float | None) -> bytes:
     data = b""
-    readable = select.poll()
-    readable.register(fd, select.POLLIN)
     while len(data) < size:
-        if deadline is not None and not readable.poll(min(max(deadline - time.monotonic(), 0) * 1000, _LONGEST_POLL)):
+        if deadline is not None and not _is_readable_by(fd, deadline):
             raise TimeoutError
         if not (chunk := os.read(fd, size - len(data))):
             raise EOFError
         data += chunk
     return data
+
+
+def _is_readable_by(fd: int, deadline: float) -> bool:
+    readable = select.poll()
+    readable.register(fd, select.POLLIN)
+    return bool(readable.poll(min(max(deadline - time.monotonic(), 0) * 1000, _LONGEST_POLL)))

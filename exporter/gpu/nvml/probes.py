@@ -7,14 +7,14 @@ drivers come after what they stand in for.
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
 import pynvml as nvml
 
 from exporter.gpu.health import INFOROM_VALID, UNREPAIRABLE
-from exporter.gpu.nvml import fabric
+from exporter.gpu.nvml import direct, fabric
 from exporter.gpu.nvml.units import flag, hertz, joules, mib_down, mib_up, ratio, watts
 from exporter.gpu.readings import Series
 from exporter.gpu.smi import cells
@@ -24,7 +24,7 @@ Key = str | Series
 """A query field's CSV header, or a metric that nvidia-smi does not have."""
 Values = Sequence[float | None]
 
-SLOW = 120
+SLOW = 180
 """Seconds for which a setting or a slow counter is kept. What shows a fault or a load is read at each collection."""
 
 ECC_COUNTS = {
@@ -77,22 +77,32 @@ def _platform(handle: Handle) -> Values:
 
 
 def _memory() -> Iterator[Query]:
-    def sizes(call: Callable[[Handle], Any], parts: str, rounded: Callable[[int], int], handle: Handle) -> Values:
-        info = call(handle)
-        return [rounded(_member(info, part)) for part in parts.split()]
+    def sizes(read: Callable[[Handle], Sequence[int]], rounded: Callable[[int], int], handle: Handle) -> Values:
+        return list(map(rounded, read(handle)))
 
+    old, new = nvml.c_nvmlMemory_t, nvml.c_nvmlMemory_v2_t
     for branches, rounded in ((range(550), mib_down), (range(550, 10_000), mib_up)):
-        for prefix, call, parts in (
-            ("memory", partial(nvml.nvmlDeviceGetMemoryInfo, version=nvml.nvmlMemory_v2), "total used free reserved"),
-            ("memory", nvml.nvmlDeviceGetMemoryInfo, "total used free"),
-            ("protected_memory", nvml.nvmlDeviceGetConfComputeProtectedMemoryUsage, "total used free"),
+        for prefix, function, kind, version, parts in (
+            ("memory", "nvmlDeviceGetMemoryInfo_v2", new, nvml.nvmlMemory_v2, "total used free reserved"),
+            ("memory", "nvmlDeviceGetMemoryInfo", old, None, "total used free"),
+            ("protected_memory", "nvmlDeviceGetConfComputeProtectedMemoryUsage", old, None, "total used free"),
         ):
-            yield Query(_names(prefix, parts, " [MiB]"), partial(sizes, call, parts, rounded), branches=branches)
+            read = direct.reader(function, kind, parts.split(), version)
+            yield Query(_names(prefix, parts, " [MiB]"), partial(sizes, read, rounded), branches=branches)
+
+
+_rates = direct.reader("nvmlDeviceGetUtilizationRates", nvml.c_nvmlUtilization_t, ("gpu", "memory"))
+_margin = direct.reader(
+    "nvmlDeviceGetMarginTemperature",
+    nvml.c_nvmlMarginTemperature_v1_t,
+    ("marginTemperature",),
+    nvml.nvmlMarginTemperature_v1,
+)
 
 
 def _utilization(handle: Handle) -> Values:
-    rates = nvml.nvmlDeviceGetUtilizationRates(handle)
-    return ratio(rates.gpu), ratio(rates.memory)
+    gpu, memory = _rates(handle)
+    return ratio(gpu), ratio(memory)
 
 
 def _gsp(handle: Handle) -> Values:
@@ -114,10 +124,12 @@ _SRAM = {
     "aggregate.sram.other": "aggregateUncBucketOther",
 }
 
-
-def _sram(handle: Handle) -> Values:
-    status = _filled(nvml.nvmlDeviceGetSramEccErrorStatus, handle, nvml.c_nvmlEccSramErrorStatus_v1_t())
-    return [_member(status, name) for name in _SRAM.values()]
+_sram = direct.reader(
+    "nvmlDeviceGetSramEccErrorStatus",
+    nvml.c_nvmlEccSramErrorStatus_v1_t,
+    _SRAM.values(),
+    nvml.nvmlEccSramErrorStatus_v1,
+)
 
 
 def _inforom_is_valid(handle: Handle) -> int:
@@ -132,10 +144,8 @@ def _inforom_is_valid(handle: Handle) -> int:
 
 def _has_unrepairable_memory(handle: Handle) -> int:
     """In nvml.h the flag is the structure's only member. The binding puts a version first, and would always read 0."""
-    call = getattr(nvml.nvmlLib, "nvmlDeviceGetUnrepairableMemoryFlag_v1", None)
     status = (ctypes.c_uint * 2)()  # with room for the binding's layout
-    if code := call(handle, status) if call else nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-        raise nvml.NVMLError(code)
+    direct.call("nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, status)
     return flag(status[0])
 
 
@@ -143,8 +153,6 @@ def _histogram(handle: Handle) -> Values:
     banks = nvml.nvmlDeviceGetRowRemapperHistogram(handle)
     return banks.max, banks.high, banks.partial, banks.low, banks.none
 
-
-_member = ctypes.Structure.__getattribute__  # without the binding's check for text, which is slow
 
 _REASONS = {
     "gpu_idle": nvml.nvmlClocksEventReasonGpuIdle,
@@ -159,7 +167,11 @@ _REASONS = {
 
 
 def _reasons(call: Callable[[Handle], int], handle: Handle) -> Values:
-    mask = call(handle)
+    return _reasons_in(call(handle))
+
+
+@lru_cache(maxsize=64)
+def _reasons_in(mask: int) -> Values:
     return [mask, *[1 if mask & bit else 0 for bit in _REASONS.values()]]
 
 
@@ -274,7 +286,7 @@ PROBES = (
     Query(_names("encoder.stats", "sessionCount averageFps averageLatency"), nvml.nvmlDeviceGetEncoderStats),
     _one("temperature.gpu", nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU),
     _one("temperature.gpu", nvml.nvmlDeviceGetTemperatureV, nvml.NVML_TEMPERATURE_GPU),
-    _one("temperature.gpu.tlimit", nvml.nvmlDeviceGetMarginTemperature),
+    _one("temperature.gpu.tlimit", _margin),
     _one("power.draw [W]", nvml.nvmlDeviceGetPowerUsage, to=watts),
     _one("power.management", nvml.nvmlDeviceGetPowerManagementMode, to=flag, static=True, branches=range(575)),
     _one("power.limit [W]", nvml.nvmlDeviceGetPowerManagementLimit, to=watts, every=SLOW),

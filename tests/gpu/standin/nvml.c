@@ -56,11 +56,13 @@ static long long setting(int gpu, const char *name, long long usual) {
     return usual;
 }
 
-static double now(void) {
+static double seconds_on(clockid_t clock) {
     struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
+    clock_gettime(clock, &t);
     return t.tv_sec + t.tv_nsec / 1e9;
 }
+
+static double now(void) { return seconds_on(CLOCK_MONOTONIC); }
 
 static int moving;
 static double delay;
@@ -69,9 +71,11 @@ __attribute__((constructor)) static void configure(void) {
     delay = getenv("STANDIN_DELAY") ? atof(getenv("STANDIN_DELAY")) / 1e6 : 0;
 }
 
-/* It spins, since a sleep this short would overshoot by a third. */
+/* It spins, since a sleep this short would overshoot by a third. So the time also shows as CPU time. */
 static void take_time(int units) {
-    if (delay) for (double end = now() + units * delay; now() < end;) {}
+    if (!delay) return;
+    double end = seconds_on(CLOCK_THREAD_CPUTIME_ID) + units * delay;
+    while (seconds_on(CLOCK_THREAD_CPUTIME_ID) < end) {}
 }
 
 /* A number below the limit while the values move, and otherwise 0. */
