@@ -143,13 +143,14 @@ def build() -> Dashboard:
         """The largest of the pods' figures, since they all read one counter."""
         return f"max by ({', '.join(labels)}) (increase(nvidia_smi_{metric}{{{_GPU}}}[$__rate_interval]))"
 
+    states = f"nvidia_smi_nvlink_up{{{_GPU}}}"
     link_health = [
         graph(
             "NVLinks up",
             "A step down is a fault. Links that were never cabled stay down.",
             "none",
-            {"Up": f"sum(max by (link) (nvidia_smi_nvlink_up{{{_GPU}}}))"},
-            {"Present": f"count(group by (link) (nvidia_smi_nvlink_up{{{_GPU}}}))"},
+            {"Up": f"sum(max by (link) ({states})) or max(nvidia_smi_nvlinks_up{{{_GPU}}})"},
+            {"Present": f"count(group by (link) ({states})) or max(nvidia_smi_nvlinks{{{_GPU}}})"},
         ),
         graph(
             "New link errors",

@@ -1113,7 +1113,10 @@ groups:
       runbook: docs/alerts.md#nvidiagpumetricsmissing
       summary: '{{ or $labels.node $labels.instance }} has {{ $value }} GPUs on its bus, but serves no GPU metrics'
   - alert: NvidiaHostExporterDown
-    expr: up == 0 and on (job, instance) present_over_time(nvidia_host_kernel_log_readable[1d])
+    expr: |-
+      up == 0 and on (job, instance) (
+        present_over_time(nvidia_host_kernel_log_readable[1h]) or present_over_time(nvidia_host_kernel_log_readable[1d:2m])
+      )
     for: 15m
     labels:
       severity: warning
@@ -1192,8 +1195,11 @@ groups:
   - alert: NvidiaGpuNvlinkErrors
     expr: |-
       group without (type) (
-        rate(nvidia_smi_nvlink_errors_total{type=~"replay|recovery|link_recovery"}[5m]) > 0
-          or rate(nvidia_smi_nvlink_errors_total{type=~"crc|symbol"}[5m]) > 100
+        nvidia_smi_nvlink_errors_total{type=~"replay|recovery|link_recovery"}
+          > nvidia_smi_nvlink_errors_total{type=~"replay|recovery|link_recovery"} offset 6m
+        or (
+          nvidia_smi_nvlink_errors_total{type=~"crc|symbol"} - nvidia_smi_nvlink_errors_total{type=~"crc|symbol"} offset 6m
+        ) / 360 > 100
       )
     for: 15m
     labels:
@@ -1202,8 +1208,8 @@ groups:
       description: The link is slower for it, and may fail. Drain the node when you can, and reset its GPUs. If the errors
         come back, reseat the GPU or its bridge.
       runbook: docs/alerts.md#nvidiagpunvlinkerrors
-      summary: NVLink {{ $labels.link }} of GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} keeps making
-        errors
+      summary: '{{ with $labels.link }}NVLink {{ . }}{{ else }}An NVLink{{ end }} of GPU {{ $labels.uuid }} on {{ or $labels.node
+        $labels.instance }} keeps making errors'
   - alert: NvidiaGpuPcieReplays
     expr: |-
       60 * rate(nvidia_smi_pcie_replays_total[5m])
@@ -1351,7 +1357,13 @@ groups:
   - alert: NvidiaGpuNvlinkDown
     expr: |-
       nvidia_smi_nvlink_up == 0 and on (uuid, link) (
-        max_over_time(nvidia_smi_nvlink_up[30m]) == 1 or present_over_time(ALERTS{alertname="NvidiaGpuNvlinkDown"}[6h])
+        nvidia_smi_nvlink_up offset 1m == 1
+          or max_over_time(nvidia_smi_nvlink_up[30m:5m]) == 1
+          or present_over_time(ALERTS{alertname="NvidiaGpuNvlinkDown"}[6h])
+      ) unless on (uuid) nvidia_smi_mig_mode_current == 1
+      or (
+        nvidia_smi_nvlinks_up < on (uuid) group_left () max by (uuid) (max_over_time(nvidia_smi_nvlinks_up[2h:1m]))
+          or nvidia_smi_nvlinks_up < on (uuid) group_left () max by (uuid) (max_over_time(nvidia_smi_nvlinks_up[7d:2h]))
       ) unless on (uuid) nvidia_smi_mig_mode_current == 1
     for: 5m
     labels:
@@ -1359,7 +1371,8 @@ groups:
     annotations:
       description: Jobs that span GPUs run slower or fail. Drain the node and reset the GPU.
       runbook: docs/alerts.md#nvidiagpunvlinkdown
-      summary: NVLink {{ $labels.link }} of GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} went down
+      summary: '{{ with $labels.link }}NVLink {{ . }}{{ else }}An NVLink{{ end }} of GPU {{ $labels.uuid }} on {{ or $labels.node
+        $labels.instance }} went down'
   - alert: NvidiaGpuPcieLinkNarrow
     expr: |-
       nvidia_smi_pcie_link_width_current < nvidia_smi_pcie_link_width_max
@@ -1367,7 +1380,9 @@ groups:
         avg_over_time(nvidia_smi_utilization_gpu_ratio[5m]) > 0.2
           or avg_over_time(nvidia_smi_mig_graphics_activity_ratio[5m]) > 0.2
       ) and on (uuid) (
-        max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[6h]))
+        max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[6h:5m]))
+          > max by (uuid) (nvidia_smi_pcie_link_width_current)
+        or max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[20m:1m]))
           > max by (uuid) (nvidia_smi_pcie_link_width_current)
         or present_over_time(ALERTS{alertname="NvidiaGpuPcieLinkNarrow", alertstate="firing"}[6h])
         or (

@@ -17,7 +17,8 @@ _FIRST_NEW_SECTION = "host"
 # Of the values before it, it has those that no template can do without. The others stay removable with `null`.
 _NEEDED = (
     *("image.repository", "image.pullPolicy", "port", "telemetryPath", "log"),
-    *("nvidiaVisibleDevices", "nvidiaDriverCapabilities", "computeApps", "hostPort", "serviceAccount.create"),
+    *("nvidiaVisibleDevices", "nvidiaDriverCapabilities", "computeApps", "nvlink", "hostPort"),
+    "serviceAccount.create",
     *("service.enabled", "service.type", "service.port", "serviceMonitor.enabled", "podMonitor.enabled"),
     *("prometheusRule.enabled", "prometheusRule.xidCritical", "prometheusRule.xidWarning"),
     *("grafanaDashboard.enabled", "grafanaDashboard.label", "grafanaDashboard.labelValue", "test"),

@@ -12,6 +12,8 @@ nvidiaVisibleDevices: all
 nvidiaDriverCapabilities: utility
 computeApps:
   enabled: false
+nvlink:
+  perLink: true
 hostPort:
   enabled: false
   port: 9835

@@ -42,6 +42,10 @@ computeApps:
   # -- Export `nvidia_smi_compute_app_*`, one short-lived series per process. Needs `hostPID` to see other pods
   enabled: false
 
+nvlink:
+  # -- Export series for each NVLink: 576 on an HGX H100 node. Off, each GPU has totals, and an alert names no link
+  perLink: true
+
 # -- More flags for the gpu pods' exporter, such as `--collect.interval=30s`
 extraArgs: []
 # -- More environment variables for the gpu pods' exporter

@@ -44,6 +44,12 @@ def scenarios():
     alert, on_link = "NvidiaGpuNvlinkErrors", [s.GPU | {"link": "3", "severity": "warning"}]
     for kind, a_minute in (("replay", 1), ("recovery", 1), ("link_recovery", 1), ("crc", 6060), ("symbol", 6060)):
         yield s.Scenario(alert, link_errors(kind, f"0+{a_minute}x40"), 25, on_link)
+    in_steps = " ".join(
+        str(minute // 3 * 3 * 6060) for minute in range(40)
+    )  # as a counter that is read every 3 minutes
+    yield s.Scenario(alert, link_errors("crc", in_steps), 25, on_link)
+    total = s.series("nvidia_smi_nvlink_errors_total", s.GPU, "0+1x40", type="replay")
+    yield s.Scenario(alert, [total], 25, [s.GPU | {"severity": "warning"}])
     yield s.Scenario(alert, link_errors("crc", "0+5940x40"), 30)
     yield s.Scenario(alert, link_errors("replay", "65535x40"), 30)
     yield from (s.Scenario(alert, link_errors("recovery", "0x5 40x40"), minute) for minute in (7, 21))

@@ -182,6 +182,17 @@ def _links_and_workloads():
     yield Scenario("NvidiaGpuNvlinkDown", [*dropped, series("nvidia_smi_mig_mode_current", GPU, 1)], 30)
     earlier_pod = series(link, GPU, "1x4 stale", link="0", instance="10.0.0.9:9835")
     yield Scenario("NvidiaGpuNvlinkDown", [earlier_pod, series(link, GPU, "_x5 0x60", link="0")], 20, down)
+    yield Scenario("NvidiaGpuNvlinkDown", [series(link, GPU, "_x10 1x1 0x60", link="0")], 30, down)
+
+    def total(values, target=GPU):
+        return series("nvidia_smi_nvlinks_up", target, values)
+
+    yield from (Scenario("NvidiaGpuNvlinkDown", [total("18x4 17x300")], minute, warning) for minute in (10, 290))
+    yield Scenario(
+        "NvidiaGpuNvlinkDown", [total("18x4 stale", GPU | {"instance": "old"}), total("_x5 17x30")], 20, warning
+    )
+    yield from (Scenario("NvidiaGpuNvlinkDown", [total(values)], 20) for values in (12, "18x4 17x10 18x20"))
+    yield Scenario("NvidiaGpuNvlinkDown", [total("18x4 0x40"), series("nvidia_smi_mig_mode_current", GPU, 1)], 30)
 
     def lanes(current, load):
         values = {"pcie_link_width_current": current, "pcie_link_width_max": 16, "utilization_gpu_ratio": load}

@@ -1,6 +1,7 @@
 """The dashboards' queries, asked of a real Prometheus that scrapes a healthy and a broken demo node.
 
 Each node is scraped as two pods, as during a rollout, which must neither fail a join nor double a figure.
+The healthy node serves NVLink totals, and the other a series for each link.
 """
 
 import re
@@ -34,7 +35,7 @@ def prometheus(tmp_path_factory):
     directory = tmp_path_factory.mktemp("prometheus")
     (directory / "broken.yaml").write_text(yaml.safe_dump({"version": 1, "faults": FAULTS}))
     with (
-        serve("--collect.backend=demo") as well,
+        serve("--collect.backend=demo", "--no-collect.nvlink-per-link") as well,
         serve("--collect.backend=demo", f"--demo-config={directory / 'broken.yaml'}") as broken,
         controller_metrics() as repairs,
     ):

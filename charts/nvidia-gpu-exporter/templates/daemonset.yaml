@@ -54,6 +54,9 @@ spec:
             {{- if .Values.computeApps.enabled }}
             - --collect.compute-apps
             {{- end }}
+            {{- if not .Values.nvlink.perLink }}
+            - --no-collect.nvlink-per-link
+            {{- end }}
             {{- if .Values.host.podResources.enabled }}
             - --collect.pods
             {{- end }}

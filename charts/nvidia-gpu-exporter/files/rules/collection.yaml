@@ -46,7 +46,10 @@ rules:
   - alert: NvidiaHostExporterDown
     values: host.rules.hostExporterDown
     defaults: {for: 15m, severity: warning}
-    expr: up == 0 and on (job, instance) present_over_time(nvidia_host_kernel_log_readable[1d])
+    expr: |
+      up == 0 and on (job, instance) (
+        present_over_time(nvidia_host_kernel_log_readable[1h]) or present_over_time(nvidia_host_kernel_log_readable[1d:2m])
+      )
     summary: The host exporter on ${node} does not answer
     description: Its alerts have resolved, which proves nothing. See whether the node is up, then read the exporter's log.
 

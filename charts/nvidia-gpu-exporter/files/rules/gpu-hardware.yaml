@@ -33,16 +33,22 @@ rules:
     description: >-
       Jobs that span GPUs run slower or fail. Drain the node and reset its GPUs. If the link stays down, ask the vendor.
 
-  # The errors have to keep coming, so that one burst at a reset raises nothing.
+  # The errors have to keep coming, so that one burst at a reset raises nothing. rate() would read ten times as
+  # many samples. The counters are read every 3 minutes, of which 6 is a multiple. Without a link label, a series is the
+  # total of the GPU's links.
   - alert: NvidiaGpuNvlinkErrors
     values: host.rules.nvlinkErrors
     defaults: {for: 15m, severity: warning, crcPerSecond: 100}
     expr: |
       group without (type) (
-        rate(nvidia_smi_nvlink_errors_total{type=~"replay|recovery|link_recovery"}[5m]) > 0
-          or rate(nvidia_smi_nvlink_errors_total{type=~"crc|symbol"}[5m]) > ${crcPerSecond}
+        nvidia_smi_nvlink_errors_total{type=~"replay|recovery|link_recovery"}
+          > nvidia_smi_nvlink_errors_total{type=~"replay|recovery|link_recovery"} offset 6m
+        or (
+          nvidia_smi_nvlink_errors_total{type=~"crc|symbol"} - nvidia_smi_nvlink_errors_total{type=~"crc|symbol"} offset 6m
+        ) / 360 > ${crcPerSecond}
       )
-    summary: NVLink {{ $labels.link }} of GPU {{ $labels.uuid }} on ${node} keeps making errors
+    summary: >-
+      {{ with $labels.link }}NVLink {{ . }}{{ else }}An NVLink{{ end }} of GPU {{ $labels.uuid }} on ${node} keeps making errors
     description: >-
       The link is slower for it, and may fail. Drain the node when you can, and reset its GPUs. If the errors come back,
       reseat the GPU or its bridge.

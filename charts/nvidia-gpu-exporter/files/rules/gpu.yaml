@@ -21,7 +21,7 @@ rules:
         count without (uuid) (group by (job, instance, node, namespace, uuid) (nvidia_smi_gpu_info))
           or 0 * count by (job, instance, node, namespace) (nvidia_smi_last_collect_success)
       ) < max_over_time(
-        count without (uuid) (group by (job, instance, node, namespace, uuid) (nvidia_smi_gpu_info))[6h:1m]
+        count without (uuid) (group by (job, instance, node, namespace, uuid) (nvidia_smi_gpu_info))[6h:2m]
       ) and on (job, instance) nvidia_smi_last_collect_success == 1
     summary: ${node} is down to {{ $value }} GPUs
     description: It had more within the last 6 hours. Unless one was taken out on purpose, run ${doctor}.

@@ -3,14 +3,23 @@ name: nvidia-gpu-links
 rules:
   # A link that was never cabled is down too, and MIG mode may turn all of them off. The alert's own series remembers
   # that the link was once up, across a reboot too: a day of every link's samples would be too much to read each time.
+  # Where only a GPU's totals are served, no link can be remembered, so the count is compared with the past week's.
+  # The subqueries here and below keep each rule under a million samples at 500 nodes.
   - alert: NvidiaGpuNvlinkDown
     values: host.rules.nvlinkDown
     defaults: {for: 5m, severity: warning}
     expr: |
       nvidia_smi_nvlink_up == 0 and on (uuid, link) (
-        max_over_time(nvidia_smi_nvlink_up[30m]) == 1 or present_over_time(ALERTS{alertname="NvidiaGpuNvlinkDown"}[6h])
+        nvidia_smi_nvlink_up offset 1m == 1
+          or max_over_time(nvidia_smi_nvlink_up[30m:5m]) == 1
+          or present_over_time(ALERTS{alertname="NvidiaGpuNvlinkDown"}[6h])
       ) unless on (uuid) nvidia_smi_mig_mode_current == 1
-    summary: NVLink {{ $labels.link }} of GPU {{ $labels.uuid }} on ${node} went down
+      or (
+        nvidia_smi_nvlinks_up < on (uuid) group_left () max by (uuid) (max_over_time(nvidia_smi_nvlinks_up[2h:1m]))
+          or nvidia_smi_nvlinks_up < on (uuid) group_left () max by (uuid) (max_over_time(nvidia_smi_nvlinks_up[7d:2h]))
+      ) unless on (uuid) nvidia_smi_mig_mode_current == 1
+    summary: >-
+      {{ with $labels.link }}NVLink {{ . }}{{ else }}An NVLink{{ end }} of GPU {{ $labels.uuid }} on ${node} went down
     description: Jobs that span GPUs run slower or fail. Drain the node and reset the GPU.
 
   # An idle GPU may narrow its link to save power, and a slot may be narrow by design. So the GPU must be busy, and
@@ -25,7 +34,9 @@ rules:
         avg_over_time(nvidia_smi_utilization_gpu_ratio[5m]) > 0.2
           or avg_over_time(nvidia_smi_mig_graphics_activity_ratio[5m]) > 0.2
       ) and on (uuid) (
-        max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[6h]))
+        max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[6h:5m]))
+          > max by (uuid) (nvidia_smi_pcie_link_width_current)
+        or max by (uuid) (max_over_time(nvidia_smi_pcie_link_width_current[20m:1m]))
           > max by (uuid) (nvidia_smi_pcie_link_width_current)
         or present_over_time(ALERTS{alertname="NvidiaGpuPcieLinkNarrow", alertstate="firing"}[6h])
         or (
