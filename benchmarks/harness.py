@@ -5,16 +5,15 @@ import gzip
 import http.client
 import statistics
 import time
-from collections import deque
 from collections.abc import Mapping
 
 import psutil
 
 from tests.serving import Exporter, Metrics
 
-_ROUNDS = 100
+_ROUNDS = 60
 _PAUSE = 0.12
-"""Seconds between rounds: enough for NVML's activity counters to be sampled each time, as in real use."""
+"""Seconds after each scrape. As in real use, the next finds the CPU's caches cold, and samples the activity anew."""
 
 
 class Scraper:
@@ -37,6 +36,10 @@ class Scraper:
     def processes(self) -> list[psutil.Process]:
         return [psutil.Process(self._exporter.process.pid), *self._exporter.children()]
 
+    def cpu_ms(self) -> float:
+        """Return all the CPU time of the server and its children so far."""
+        return _cpu_ms(self.processes())
+
     def mib(self, measure: str) -> float:
         """`pss` or `rss`."""
         return sum(getattr(process.memory_full_info(), measure) for process in self.processes()) / 2**20
@@ -48,19 +51,16 @@ def cpu_ms_per_scrape(scrapers: Mapping[str, Scraper]) -> dict[str, float]:
         scraper.scrape()
     processes = {name: scraper.processes() for name, scraper in scrapers.items()}
     costs: dict[str, list[float]] = {name: [] for name in scrapers}
-    turns = deque(scrapers.values())
     for _ in range(_ROUNDS):
-        before = {name: _cpu_seconds(each) for name, each in processes.items()}
-        turns.rotate()  # whoever goes first after the pause finds the caches cold
-        for scraper in turns:
+        for name, scraper in scrapers.items():
+            before = _cpu_ms(processes[name])
             scraper.scrape()
-        time.sleep(_PAUSE)
-        for name, each in processes.items():
-            costs[name].append((_cpu_seconds(each) - before[name]) * 1000)
+            time.sleep(_PAUSE)
+            costs[name].append(_cpu_ms(processes[name]) - before)
     return {name: statistics.median(each) for name, each in costs.items()}
 
 
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
+def _cpu_ms(processes: list[psutil.Process]) -> float:
     """To the nanosecond for the living, and to the tick for the children that they have reaped."""
     total = 0.0
     for process in processes:
@@ -68,4 +68,4 @@ def _cpu_seconds(processes: list[psutil.Process]) -> float:
         ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock))
         times = process.cpu_times()
         total += time.clock_gettime(clock.value) + times.children_user + times.children_system
-    return total
+    return total * 1000

@@ -1,74 +1,76 @@
-"""The exporter against a plain collector, both reading the NVML stand-in."""
+"""What one scrape costs us and the peer, both reading the NVML stand-in with values that move."""
 
 import contextlib
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import programs
 from benchmarks.harness import Scraper, cpu_ms_per_scrape
+from benchmarks.programs import Program
 from benchmarks.result import Result
 from tests.gpu import standin
-from tests.serving import serve
 
-_NVML = "--collect.backend=nvml"
+NVML = "--collect.backend=nvml"
+_CACHED = "--collect.interval=5s"
 _SOAK = 10_000
 
 
-def run(peer: Path | None = None) -> list[Result]:
-    with tempfile.TemporaryDirectory() as scratch:
+def run(peer: Path | None = None) -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as scratch, programs.both(peer) as (ours, other):
         library = standin.build(scratch)
-        env = {"LD_LIBRARY_PATH": scratch}
-        return [*_cpu(env, peer), _calls(standin.Nvml(library, Path(scratch))), *_memory(env)]
+        env = {"LD_LIBRARY_PATH": scratch, "STANDIN_MOVING": "1"}
+        yield from _cpu(ours, other, env)
+        yield _calls(ours, standin.Nvml(library, Path(scratch)))
+        yield from _memory(ours, other, env)
 
 
-def _cpu(env: dict[str, str], peer: Path | None) -> Iterator[Result]:
+def _cpu(ours: Program, peer: Program, env: dict[str, str]) -> Iterator[Result]:
     servers = {
-        "baseline": serve(command=[sys.executable, "-m", "benchmarks.baseline"], env=env),
-        "fresh": serve(_NVML, env=env),
-        "interval": serve(_NVML, "--collect.interval=5s", env=env),
-        "80": serve(_NVML, env=env | {"STANDIN_GPUS": "80"}),
+        "fresh": ours.serve(NVML, env=env),
+        "peer fresh": peer.serve(NVML, env=env),
+        "cached": ours.serve(NVML, _CACHED, env=env),
+        "peer cached": peer.serve(NVML, _CACHED, env=env),
+        "totals": ours.serve(NVML, "--no-collect.nvlink-per-link", env=env),
+        "80": ours.serve(NVML, env=env | {"STANDIN_GPUS": "80"}),
     }
-    if peer:
-        servers["peer"] = serve(_NVML, command=[str(peer)], env=env, foreign=True)
     with contextlib.ExitStack() as running:
         scrapers = {name: Scraper(running.enter_context(server)) for name, server in servers.items()}
         cost = cpu_ms_per_scrape(scrapers)
         series = {name: len(scraper.metrics().all_named("nvidia_smi_")) for name, scraper in scrapers.items()}
     yield Result("scrape: series of 8 GPUs", series["fresh"], "series")
-    yield Result(
-        "scrape: series that the baseline lacks or adds", abs(series["fresh"] - series["baseline"]), "series", 5
-    )
-    yield Result("scrape: CPU, baseline", cost["baseline"], "ms")
-    yield Result("scrape: CPU, fresh from NVML", cost["fresh"], "ms")
-    yield Result("scrape: CPU, under --collect.interval", cost["interval"], "ms")
-    yield Result("scrape: fresh / baseline", cost["fresh"] / cost["baseline"], "x", 1 / 3)
-    yield Result("scrape: under --collect.interval / baseline", cost["interval"] / cost["baseline"], "x", 1 / 25)
-    yield Result("scrape: 80 GPUs / 8 GPUs", cost["80"] / cost["fresh"], "x", 10)
-    if peer:
-        yield Result("scrape: series of the peer", series["peer"], "series")
-        yield Result("scrape: CPU, peer", cost["peer"], "ms")
-        yield Result("scrape: fresh / peer", cost["fresh"] / cost["peer"], "x")
+    yield Result("scrape: series of 8 GPUs, with NVLink totals", series["totals"], "series")
+    yield Result("scrape: series of 8 GPUs, peer", series["peer fresh"], "series")
+    for kind, target in (("fresh", 0.4), ("cached", 0.7)):
+        yield Result(f"scrape: CPU, {kind}", cost[kind], "ms")
+        yield Result(f"scrape: CPU, {kind}, peer", cost[f"peer {kind}"], "ms")
+        yield Result(f"scrape: CPU, {kind} / peer", cost[kind] / cost[f"peer {kind}"], "x", peer.target(target))
+    yield Result("scrape: CPU, fresh, with NVLink totals", cost["totals"], "ms")
+    yield Result("scrape: CPU, 80 GPUs / 8 GPUs", cost["80"] / cost["fresh"], "x", 10)
 
 
-def _calls(nvml: standin.Nvml) -> Result:
-    with serve(_NVML, env=nvml.env) as exporter:
+def _calls(ours: Program, nvml: standin.Nvml) -> Result:
+    with ours.serve(NVML, env=nvml.env) as exporter:
         exporter.scrape_until(lambda metrics: metrics.values("sm_activity_ratio"))
         time.sleep(0.2)
         nvml.take_calls()
         exporter.scrape()
-        return Result("scrape: NVML calls per collection", len(nvml.take_calls()), "calls", 300)
+        return Result("scrape: NVML calls per collection", len(nvml.take_calls()), "calls", 220)
 
 
-def _memory(env: dict[str, str]) -> Iterator[Result]:
-    with serve(_NVML, env=env) as exporter:
-        scraper = Scraper(exporter)
-        sizes = []
-        for _ in range(10):
-            for _ in range(_SOAK // 10):
-                scraper.scrape()
-            sizes.append((scraper.mib("pss"), scraper.mib("rss")))
-    yield Result("scrape: PSS, child included", max(pss for pss, _ in sizes), "MiB", 60)
-    # PSS also moves whenever another Python on the machine starts or ends.
-    yield Result("scrape: RSS growth from scrape 1,000 to 10,000", sizes[-1][1] - sizes[0][1], "MiB", 1)
+def _memory(ours: Program, peer: Program, env: dict[str, str]) -> Iterator[Result]:
+    """PSS moves whenever another Python on the machine starts or ends, so both are read at the same moment."""
+    with ours.serve(NVML, env=env) as first, peer.serve(NVML, env=env) as second:
+        scraper, other = Scraper(first), Scraper(second)
+        for _ in range(_SOAK // 10):
+            scraper.scrape()
+            other.scrape()
+        size, peer_size, early = scraper.mib("pss"), other.mib("pss"), scraper.mib("rss")
+        for _ in range(_SOAK - _SOAK // 10):
+            scraper.scrape()
+        growth = scraper.mib("rss") - early
+    yield Result("scrape: PSS, child included", size, "MiB", 1.1 * 51)
+    yield Result("scrape: PSS, peer", peer_size, "MiB")
+    yield Result("scrape: PSS / peer", size / peer_size, "x", peer.target(1.1))
+    yield Result("scrape: RSS growth from scrape 1,000 to 10,000", growth, "MiB", 1)
