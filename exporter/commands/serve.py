@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -58,6 +59,7 @@ def main(argv: Sequence[str]) -> int:
     except OSError as error:
         _log.error(str(error))
         return 1
+    gc.freeze()  # the host checks were imported late, and live for ever too
     return asyncio.run(_serve(args, listeners, config, sources, exits))
 
 

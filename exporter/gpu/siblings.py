@@ -7,9 +7,9 @@ It yields nothing where a difference may be by design. docs/gpu-health.md gives 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from statistics import median
 
 from exporter.gpu.readings import Gpu
+from exporter.median import median
 
 Judged = Iterator[tuple[Gpu, str]]
 

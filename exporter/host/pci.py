@@ -1,7 +1,7 @@
 """The GPUs and NVSwitches on the PCI bus, which sysfs lists whatever state the driver is in."""
 
 from dataclasses import replace
-from functools import partial
+from operator import attrgetter
 
 from exporter.host import hardware, vendors
 from exporter.host.facts import Pci, PciDevice
@@ -19,13 +19,10 @@ def read(root: Root) -> Pci:
     if not root.exists("/sys"):
         raise UnreadableError(f"{root.path} has no /sys, so it is not the root of a running host")
     groups: dict[str, list[PciDevice]] = {"gpus": [], "switches": [], "retired": [], "others": [], "unwatched": []}
-    for address, inode in sorted(root.entries(_DEVICES).items()):
-        # A server has hundreds of functions. What one is cannot change while its entry stays; its driver can.
-        device = root.remember((_DEVICES, address), inode, partial(_identify, root, address))
-        if device:
-            device = replace(device, driver=root.link_name(f"{_DEVICES}/{address}/driver"))
-            if group := _group(device, device.driver or _reserved_for(root, address)):
-                groups[group].append(device)
+    for found in _accelerators(root):
+        device = replace(found, driver=root.link_name(f"{_DEVICES}/{found.address}/driver"))
+        if group := _group(device, device.driver or _reserved_for(root, device.address)):
+            groups[group].append(device)
     gpus, switches, retired, others, unwatched = map(tuple, groups.values())
     bindings = root.exists("/sys/bus/pci/drivers") or any(gpu.driver for gpu in gpus + unwatched)
     wanted = {vendors.of(gpu).stack(gpu.device).module for gpu in unwatched}
@@ -59,6 +56,17 @@ def _first_unassigned(root: Root, path: str) -> int | None:
             return bar
         bar += 2 if flags & _WIDE else 1
     return None
+
+
+def _accelerators(root: Root) -> list[PciDevice]:
+    """A server has hundreds of functions. What one is cannot change while its entry stays; its driver can."""
+    earlier: dict[tuple[str, int], PciDevice | None] = root.remember(_DEVICES, None, dict)
+    entries = root.entries(_DEVICES).items()
+    for entry in earlier.keys() - entries:
+        del earlier[entry]
+    for entry in sorted(entries - earlier.keys()):
+        earlier[entry] = _identify(root, entry[0])
+    return sorted(filter(None, earlier.values()), key=attrgetter("address"))
 
 
 def _identify(root: Root, address: str) -> PciDevice | None:

@@ -20,6 +20,7 @@ from exporter.host.sightings import Sightings
 T = TypeVar("T")
 
 MIB = 1 << 20
+_CHUNK = 16384
 _MAX_LINKS = 40
 _MAX_ENTRIES = 100_000
 _RETRY_SECONDS = 300
@@ -77,7 +78,10 @@ class Root:
     def resolve(self, path: str) -> str:
         """The host's path with every symlink followed inside the root. It need not exist."""
         if path not in self._resolved:
-            self._resolved[path] = self._follow_links(path)
+            folder, _, name = path.rpartition("/")
+            if folder not in self._resolved:  # most paths share theirs with others
+                self._resolved[folder] = self._follow_links(path, "", folder)
+            self._resolved[path] = self._follow_links(path, self._resolved[folder].rstrip("/"), name)
         return self._resolved[path]
 
     def locate(self, path: str) -> Path:
@@ -152,7 +156,7 @@ class Root:
             raise UnreadableError(f"{path} is answered by the driver, which can hang")
         try:
             descriptor = os.open(self._prefix + resolved, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            with os.fdopen(descriptor, "rb") as file:
+            with os.fdopen(descriptor, "rb", buffering=_CHUNK) as file:
                 yield file
         except OSError as error:
             raise UnreadableError(f"{path} cannot be read: {error.strerror}") from None
@@ -162,7 +166,7 @@ class Root:
             return None
         with self.open(path) as file:
             data = bytearray()
-            while chunk := file.read(16384):
+            while chunk := file.read(_CHUNK):
                 data += chunk
                 if len(data) > limit:
                     raise UnreadableError(f"{path} is larger than the limit of {limit // 1024} KiB")
@@ -208,9 +212,9 @@ class Root:
             raise UnreadableError(str(kept[2]))
         return cast(T, kept[2])
 
-    def _follow_links(self, path: str) -> str:
-        todo = path.split("/")[::-1]
-        done = ""
+    def _follow_links(self, path: str, done: str, rest: str) -> str:
+        """Resolve the part `rest` of a path, starting from the directory `done`, which has no links in it."""
+        todo = rest.split("/")[::-1]
         followed = 0
         while todo:
             part = todo.pop()

@@ -1,7 +1,6 @@
 """Judges the RDMA ports. One that was never in use is no fault, so each check first asks what is normal here."""
 
 from collections.abc import Callable
-from statistics import median
 
 from exporter.checks.health.findings import Finding, conclude, health, is_ignored, logged, serving
 from exporter.checks.verdict import Verdict, counted, skipped
@@ -19,6 +18,7 @@ from exporter.host.facts.health import (
     PortStatus,
     Recent,
 )
+from exporter.median import median
 
 _ENOUGH_PEERS = 3
 _FLAPS_AN_HOUR = 3  # gpud's count
