@@ -53,6 +53,11 @@ def _is_desktop_name(name: str) -> bool:
     return _DESKTOP.search(name) is not None
 
 
+@lru_cache(maxsize=64)
+def _is_on_a_board(name: str) -> bool:
+    return _ON_A_BOARD.match(name) is not None
+
+
 def held_back_by(gpu: Gpu, reason: str) -> float | None:
     """Return one of the reasons for a lowered clock, in either of its spellings."""
     value = gpu.fields.get(f"clocks_event_reasons.{reason}")
@@ -62,7 +67,7 @@ def held_back_by(gpu: Gpu, reason: str) -> float | None:
 def missing_links(alike: Sequence[Gpu]) -> Judged:
     """A guest that has part of a board, or a sibling in MIG mode, lacks links by design. So one must be sure."""
     name = alike[0].info.get("name", "")
-    if not _ON_A_BOARD.match(name):
+    if not _is_on_a_board(name):
         return
     linked = [(gpu, links) for gpu in alike if _should_have_links(gpu) and (links := _links(gpu))]
     if len(linked) < 2:
@@ -130,12 +135,12 @@ def hotter(alike: Sequence[Gpu]) -> Judged:
 
 def firmware_differs(alike: Sequence[Gpu]) -> Judged:
     """Only the first three parts of a VBIOS version are compared: one release ends differently on each variant."""
+    return _odd_ones(alike, "VBIOS", lambda gpu: _release(gpu.info.get("vbios_version", "")))
 
-    def release(gpu: Gpu) -> str:
-        version = gpu.info.get("vbios_version", "")
-        return ".".join(version.split(".")[:3]) if version[:1].isalnum() and "." in version else ""
 
-    return _odd_ones(alike, "VBIOS", release)
+@lru_cache(maxsize=64)
+def _release(version: str) -> str:
+    return ".".join(version.split(".")[:3]) if version[:1].isalnum() and "." in version else ""
 
 
 def ecc_mode_differs(alike: Sequence[Gpu]) -> Judged:

@@ -1,7 +1,7 @@
 """The Prometheus text format, version 0.0.4.
 
 It is written by hand for one reason: prometheus-client builds an object per sample and escapes every label again on
-each scrape, which costs more than asking the driver (docs/performance.md). The tests read it back with that library.
+each scrape, though few of them have changed (see `template`). The tests read it back with that library.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -273,6 +273,13 @@ def test_an_operating_system_error_costs_the_gpu_only_if_every_call_has_it(nvml,
     assert all(gpu.series["nvlink_up", (("link", "0"),)] for gpu in gpus)
 
 
+def test_a_batched_field_that_begins_to_fail_is_not_served_from_memory(nvml, backend):
+    for failing in (0, 1, 0):
+        nvml.script(f"set 0 no_memory_sensor {failing}")
+        gpu = backend.read(time.monotonic() + 30).gpus[0]
+        assert (gpu.problem, gpu.fields.get("temperature.memory")) == ("", None if failing else 54)
+
+
 def test_the_slowdown_counters_are_found_under_each_drivers_ids(nvml, backend):
     header = "clocks_event_reasons_counters.hw_thermal_slowdown [us]"
     for branch, release, seconds in ((570, 172, None), (575, 57, 2.5), (580, 65, 2.5), (580, 82, 2.5)):

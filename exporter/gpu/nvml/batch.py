@@ -4,6 +4,9 @@ import ctypes
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from operator import ne
+from typing import Any
 
 import pynvml as nvml
 
@@ -169,11 +172,13 @@ class Batch:
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
-        self._plan = [(field.key, field.convert) for field in fields]
         self._array = (nvml.c_nvmlFieldValue_t * len(fields))()
         for slot, field in zip(self._array, fields, strict=True):
             slot.fieldId, slot.scopeId, slot.nvmlReturn = field.id, field.scope, nvml.NVML_ERROR_NOT_SUPPORTED
         self._blank = bytes(self._array)
+        self._results: Sequence[object] = [None] * len(fields)
+        self._values: dict[Key, float] = {}
+        self._failures: dict[Key, int] = {}
 
     def read(self, handle: Handle, values: dict[Key, float], failures: dict[Key, int]) -> None:
         """Put each field's value into `values`, or its return code into `failures`."""
@@ -184,10 +189,20 @@ class Batch:
         if code := call(handle, len(self.fields), self._array) if call else nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
             failures.update((field.key, code) for field in self.fields)
             return
-        for (key, convert), (kind, code, raw) in zip(self._plan, _RESULT.iter_unpack(self._array), strict=True):
-            if code:
-                failures[key] = code
-                continue
-            if raw and kind in _NARROWER:
-                raw = _NARROWER[kind](raw)
-            values[key] = convert(raw) if convert else raw
+        results = list(_RESULT.iter_unpack(self._array))
+        for field, result in compress(zip(self.fields, results, strict=True), map(ne, results, self._results)):
+            self._decode(field, *result)
+        self._results = results
+        values |= self._values
+        failures |= self._failures
+
+    def _decode(self, field: Field, kind: int, code: int, raw: Any) -> None:
+        """Take in a result that differs from the previous one."""
+        if code:
+            self._values.pop(field.key, None)
+            self._failures[field.key] = code
+            return
+        if kind in _NARROWER:
+            raw = _NARROWER[kind](raw)
+        self._failures.pop(field.key, None)
+        self._values[field.key] = field.convert(raw) if field.convert else raw

@@ -154,7 +154,10 @@ class QueryPlan:
                 raise
             failures.update(dict.fromkeys(probe.keys, error.value))
             return int(error.value)
-        for key, value in zip(probe.keys, results):  # noqa: B905 - the keyword would cost as much as the call
+        if len(results) == 1 and results[0] is not None:  # most calls, for which the loop would cost as much again
+            values[probe.keys[0]] = results[0]
+            return 0
+        for key, value in zip(probe.keys, results):  # noqa: B905
             if value is not None:
                 values[key] = value
         return 0

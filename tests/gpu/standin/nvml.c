@@ -210,6 +210,7 @@ static nvmlReturn_t fill(nvmlDevice_t d, nvmlFieldValue_t *field) {
         LARGE(NVLINK_ERROR_DL_REPLAY, field->scopeId) LARGE(NVLINK_ERROR_DL_RECOVERY, 0) LARGE(NVLINK_ERROR_DL_CRC, setting(GPU, "crc", 0))
     }
     REFUSE_IF(field->scopeId);
+    if (field->fieldId == NVML_FI_DEV_MEMORY_TEMP && setting(GPU, "no_memory_sensor", 0)) return NVML_ERROR_UNKNOWN;
     if (!IN_MIG_MODE) switch (field->fieldId) {
         SMALL(REMAPPED_COR, 1) SMALL(REMAPPED_UNC, 2) SMALL(REMAPPED_PENDING, 1) SMALL(REMAPPED_FAILURE, 0)
     }
