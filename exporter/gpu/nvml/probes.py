@@ -275,7 +275,7 @@ PROBES = (
     Query(_names("platform", "slot_number tray_index host_id module_id"), _platform, static=True),
     *_inforom(),
     _one(INFOROM_VALID, _inforom_is_valid, every=600),  # it reads the flash
-    _one(UNREPAIRABLE, _has_unrepairable_memory, every=60),
+    _one(UNREPAIRABLE, _has_unrepairable_memory),
     _one("fan.speed [%]", nvml.nvmlDeviceGetFanSpeed, to=ratio),
     _one("pstate", nvml.nvmlDeviceGetPerformanceState, to=lambda p: None if p == nvml.NVML_PSTATE_UNKNOWN else p),
     *_clock_reasons(),
