@@ -1,7 +1,6 @@
 """`setup`: install and start the exporter's and the guard's systemd units, or remove them."""
 
 import argparse
-import posixpath
 import re
 import sys
 from collections.abc import Sequence
@@ -64,6 +63,8 @@ def install(machine: Machine, units: Sequence[str], *, slurm: bool, slurm_node: 
         else:
             files.write(root, path, text, mode=0o755 if path == HEALTH_CHECK else 0o644)
             _say("WROTE", path)
+    if SERVICE in units and not slurm:  # nothing would resume a node that it drains
+        _remove_health_check(machine)
     _systemctl(machine, "daemon-reload")
     if EXPORTER[0] in units:
         _start_exporter(machine)
@@ -78,35 +79,37 @@ def install(machine: Machine, units: Sequence[str], *, slurm: bool, slurm_node: 
 
 def remove(machine: Machine, units: Sequence[str]) -> None:
     root, journal = machine.root, Journal(machine)
-    paths = [*map(installation.path, units), *[HEALTH_CHECK] * (SERVICE in units)]
-    ours = [path for path in paths if installation.is_ours(root, path)]
-    names = [posixpath.basename(path) for path in ours if path != HEALTH_CHECK]
+    ours = [unit for unit in units if installation.is_ours(root, installation.path(unit))]
     with journal.locked():  # so that no repair is cut short, and none begins
         if (run := journal.open_run()) and run.label.startswith(LABEL):
             raise RefusedError(
                 f"Repair {int(run.id)} is unfinished, so nothing was removed. Wait for the guard to finish it, "
                 "or give it up with `nvidia-gpu-remediator apply --cancel`."
             )
-        if names:
-            _systemctl(machine, "disable", "--now", *names)
-            machine.ask(["systemctl", "reset-failed", *names])
-    if SERVICE in names:
+        if ours:
+            _systemctl(machine, "disable", "--now", *ours)
+            machine.ask(["systemctl", "reset-failed", *ours])
+    if SERVICE in ours:
         files.remove(root, guard.PATH)  # or its last decision would alert for ever
-    for path in paths:
-        if path in ours:
+    for unit in units:
+        path = installation.path(unit)
+        if unit in ours:
             files.remove(root, path)
             _say("REMOVED", path)
         elif installation.is_someone_elses(root, path):
             _say("KEPT", f"{path} was not written by this command.")
     _systemctl(machine, "daemon-reload")
-    if HEALTH_CHECK in ours:
-        _say(
-            "NOTE",
-            "Take HealthCheckProgram out of slurm.conf. "
-            f"If `sinfo -R` shows this node with a reason that begins with {PREFIX} it is now yours to resume.",
-        )
+    if SERVICE in units:
+        _remove_health_check(machine)
     if not ours:
-        screen.show(["Nothing to remove."])
+        screen.show(["No unit was left to remove."])
+
+
+def _remove_health_check(machine: Machine) -> None:
+    if installation.is_ours(machine.root, HEALTH_CHECK):
+        files.remove(machine.root, HEALTH_CHECK)
+        _say("REMOVED", HEALTH_CHECK)
+        _say("NOTE", f"Take it out of slurm.conf. If this node's reason begins with `{PREFIX}`, resume it yourself.")
 
 
 def _start_exporter(machine: Machine) -> None:

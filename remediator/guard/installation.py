@@ -21,9 +21,6 @@ def path(unit: str) -> str:
     return f"/etc/systemd/system/{unit}"
 
 
-PATHS = (*map(path, (*GUARD, *EXPORTER)), HEALTH_CHECK)
-
-
 def files(python: str, units: Sequence[str], *, slurm: bool, slurm_node: str = "") -> dict[str, str]:
     """Return each file's text by its path."""
     attribution = ["--collect.slurm", *[f"--slurm.node={slurm_node}"] * bool(slurm_node)] if slurm else []

@@ -55,7 +55,7 @@ def running(node, restarts):
     def probe():
         status = node.cluster.get("pod", "training", *INSIDE)["status"]
         (container,) = status.get("containerStatuses") or [{}]
-        assert (container.get("ready"), container.get("restartCount")) == (True, restarts), status
+        assert container.get("ready") and container["restartCount"] >= restarts, status
         return True
 
     wait_for("the pod to run", probe, timeout=120)

@@ -27,7 +27,8 @@ def site(tmp_path_factory):
     library = standin.build(tmp_path_factory.mktemp("nvml"))
     with Host(lab_slurm.root(), systemd=True, shares={"/opt/lab/driver": library.parent}) as host:
         rig = Rig(host)
-        rig.provision(VERSIONS[0])
+        rig.publish_driver(VERSIONS[0])
+        assert "toolkit" not in rig.remediator("install", "--driver-only", "--yes")
         rig.publish_driver(VERSIONS[1])
         rig.shell("apt-get update; install --mode=4755 /bin/true /usr/bin/nvidia-modprobe")
         slurm = Slurm(host)
@@ -195,4 +196,4 @@ def test_setup_removes_what_it_wrote_and_nothing_else(rig):
     assert f"KEPT     {edited}" in rig.remediator("setup", "--remove")
     left = rig.shell("find /etc/systemd/system /usr/local/sbin -name 'nvidia-gpu-*' ! -type d")
     assert sorted(left.split()) == [edited, "/etc/systemd/system/sockets.target.wants/nvidia-gpu-exporter.socket"]
-    assert "Nothing to remove" in rig.remediator("setup", "--remove")
+    assert "No unit was left" in rig.remediator("setup", "--remove")
