@@ -84,7 +84,8 @@ def install(facts: Facts, survey: Survey, wishes: RepairOptions) -> Plan:
         known(facts.loaded)
         _refuse_out_of_bounds(case, unattended=False)
         found = [step for vendor in served for step in vendors.recipe(vendor).steps(vendors.share(case, vendor))]
-        if found or first_boot or survey.has_nfd:  # a working node gets no file that nothing reads
+        # A working node, or one without containers, gets no file that nothing reads.
+        if (found and not options.driver_only) or first_boot or survey.has_nfd:
             found += labels.steps(case, known(bus))
         if first_boot:
             found = image.at_first_boot(found)

@@ -263,5 +263,5 @@ def test_driver_only_stops_after_the_driver_and_fabric_manager(tmp_path, has_con
         node.containerd("version = 2\n")
     expect(plan(node, runtime="none"), ["toolkit", "cdi"])
     made = plan(node, runtime="none", driver_only=True)
-    expect(made, [SERVER, "fabricmanager", "!toolkit", "!nvidia-ctk", "!cdi", "!containerd"])
+    expect(made, [SERVER, "fabricmanager", "!toolkit", "!nvidia-ctk", "!cdi", "!containerd", "!kubernetes"])
     assert "toolkit_missing" not in made.proves

@@ -12,7 +12,7 @@ from tests.lab import slurm as lab_slurm
 from tests.lab.host import Host
 from tests.lab.process import wait_for
 from tests.lab.slurm import OTHER, USER, Slurm
-from tests.repair.rig import Rig
+from tests.repair.rig import Rig, deb
 from tests.unattended import lab
 
 pytestmark = pytest.mark.lab
@@ -28,6 +28,7 @@ def site(tmp_path_factory):
     with Host(lab_slurm.root(), systemd=True, shares={"/opt/lab/driver": library.parent}) as host:
         rig = Rig(host)
         rig.publish_driver(VERSIONS[0])
+        rig.publish(deb("dkms", "3", {}), deb(f"linux-headers-{rig.kernel}", "6", {}))  # its module is prebuilt
         assert "toolkit" not in rig.remediator("install", "--driver-only", "--yes")
         rig.publish_driver(VERSIONS[1])
         rig.shell("apt-get update; install --mode=4755 /bin/true /usr/bin/nvidia-modprobe")
