@@ -1,10 +1,12 @@
 """`guard`: one unattended round of diagnosis and repair."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 
 from exporter.commands import host_flags
 from exporter.config_file import ConfigError
+from exporter.host.gather import Settings
 from remediator.cluster.policy import Policy
 from remediator.commands import guard_flags, options, screen
 from remediator.execute.engine import Engine
@@ -13,6 +15,7 @@ from remediator.guard.ruling import Ruling
 from remediator.guard.stuck import CautiousMachine
 
 _SLURM_SECONDS = 30
+_BAD_POLICY = Ruling("refuse", "BadPolicy")
 _LABELS = {"nothing": "NOTE", "repair": "REPAIR", "wait": "WAITING", "refuse": "REFUSED"}
 
 
@@ -22,7 +25,12 @@ def main(argv: Sequence[str]) -> int:
         "Diagnose this node, repair what the policy allows, and verify. A systemd timer runs it every minute.",
         "0 nothing to do, waiting or repaired, 1 refused or failed, 2 wrong usage or a wrong policy.",
     )
-    args = guard_flags.parse(parser, argv)
+    try:
+        args = guard_flags.parse(parser, argv)
+    except SystemExit:
+        if not argv and os.geteuid() == 0:  # a saved flag is wrong, and the timer would fail unseen
+            Round(Engine(Settings()), Policy()).record(_BAD_POLICY)
+        raise
     if not args.dry_run:
         options.require_own_host(args)
     settings = host_flags.settings(args)
@@ -30,7 +38,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         policy = guard_flags.load_policy(args)
     except ConfigError as error:
-        Round(engine, Policy(), dry_run=args.dry_run).record(Ruling("refuse", "BadPolicy"))
+        Round(engine, Policy(), dry_run=args.dry_run).record(_BAD_POLICY)
         parser.error(f"{error}. Nothing is repaired until that is corrected.")
 
     this_round = Round(engine, policy, dry_run=args.dry_run, fault_seconds=args.fault_duration)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from exporter.checks import catalogue
 from exporter.checks.report import Report
-from exporter.host import kubelet_runtime, services
+from exporter.host import kubelet_runtime, services, system
 from exporter.host.facts import Containerd, attempt, maybe
-from remediator.execute import survey
 from remediator.execute.machine import Machine
 from remediator.guard.ruling import Kubernetes, StoppedService
 from remediator.plan.nvidia import fabric
 from remediator.plan.runtimes.table import UNITS
 
 KUBELET = "kubelet.service"
+_LAST_START = "InactiveExitTimestampMonotonic"  # 0 if there was none in this boot
 
 
 def stopped(machine: Machine, report: Report) -> tuple[StoppedService, ...]:
@@ -22,7 +22,7 @@ def stopped(machine: Machine, report: Report) -> tuple[StoppedService, ...]:
             continue
         state = _state(machine, unit)
         has_a_cause = any(report[name].status == "fail" for name in catalogue.BY_NAME[down].depends_on)
-        if state == "inactive":
+        if was_stopped(machine, unit):
             found.append(StoppedService(unit, faults))
         elif not state and not has_a_cause and not _runs(machine, unit):
             found.append(StoppedService(unit, (down,), certain=False))
@@ -45,16 +45,29 @@ def kubernetes(machine: Machine, report: Report) -> Kubernetes | None:
         return Kubernetes(runtime_down)
     if _runs(machine, KUBELET):
         return Kubernetes(runtime_down)
-    state = _state(machine, KUBELET)
-    on_purpose = state == "inactive" and not _never_started(machine, KUBELET)
-    return Kubernetes(runtime_down, kubelet_down=True, kubelet_failed=state == "failed", kubelet_stopped=on_purpose)
+    on_purpose = was_stopped(machine, KUBELET) and not _never_started(machine, KUBELET)
+    has_failed = _state(machine, KUBELET) == "failed" and not on_purpose
+    return Kubernetes(runtime_down, kubelet_down=True, kubelet_failed=has_failed, kubelet_stopped=on_purpose)
 
 
 def revive_kubelet(machine: Machine) -> None:
     """Start a kubelet that systemd gave up on, or never started, while its runtime was dead."""
-    if _state(machine, KUBELET) == "failed" or _never_started(machine, KUBELET):
+    has_crashed = _state(machine, KUBELET) == "failed" and not was_stopped(machine, KUBELET)
+    if has_crashed or _never_started(machine, KUBELET):
         machine.ask(["systemctl", "reset-failed", KUBELET])
         machine.ask(["systemctl", "start", "--no-block", KUBELET])
+
+
+def was_stopped(machine: Machine, unit: str) -> bool:
+    """Return whether a person has stopped the service. One that ends badly on being stopped has failed, too."""
+    shown = _show(machine, unit)
+    if shown.get("ActiveState") != "failed":
+        return shown.get("ActiveState") == "inactive"
+    would_restart = shown.get("Restart") in ("always", "on-failure") and shown.get("Result") != "start-limit-hit"
+    if would_restart and shown.get("NRestarts") == "0":  # after a crash, systemd would have tried
+        return True
+    socket = _show(machine, unit.removesuffix(".service") + ".socket")
+    return socket.get("ActiveState") == "inactive" and socket.get(_LAST_START, "0") != "0"
 
 
 def _started_without_cri(containerd: Containerd | None) -> bool:
@@ -77,14 +90,20 @@ def _services(report: Report) -> Iterator[tuple[str, str, tuple[str, ...]]]:
 
 
 def _state(machine: Machine, unit: str) -> str:
-    return survey.unit_state(machine, unit).get("ActiveState", "")
+    return _show(machine, unit).get("ActiveState", "")
 
 
 def _never_started(machine: Machine, unit: str) -> bool:
     """Return whether an enabled unit has not run in this boot, as happens when a unit that it requires fails."""
-    argv = ["systemctl", "show", "--property=InactiveExitTimestampMonotonic", unit]
     is_enabled = maybe(attempt(lambda: services.is_enabled(machine.root, unit)))
-    return bool(is_enabled) and machine.ask(argv).stdout.strip() == "InactiveExitTimestampMonotonic=0"
+    return bool(is_enabled) and _show(machine, unit).get(_LAST_START) == "0"
+
+
+def _show(machine: Machine, unit: str) -> dict[str, str]:
+    if not machine.has_systemd:
+        return {}
+    argv = ["systemctl", "show", f"--property=ActiveState,Restart,Result,NRestarts,{_LAST_START}", unit]
+    return system.assignments(machine.ask(argv).stdout)
 
 
 def _runs(machine: Machine, unit: str) -> bool:

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from exporter.host import guard
 from remediator.guard.installation import HEALTH_CHECK
 from remediator.guard.slurm import PREFIX
 from tests.gpu import standin
@@ -189,6 +190,13 @@ def test_a_reboot_resumes_the_node_only_after_verification(rig, slurm):
     slurm.job_reaches(job, "COMPLETED")
     assert "Repaired and verified: gpu_missing, gpu_needs_reboot" in lab.journal(rig.host)
     assert (rig.host.boot_id, slurm.reaches("idle")) == (rebooted, "")
+
+
+def test_a_wrong_saved_flag_shows_in_the_state(rig):
+    rig.shell("cp /etc/default/nvidia-gpu-guard /tmp/flags; echo ARGS=--nope >/etc/default/nvidia-gpu-guard")
+    said = rig.remediator("guard", status=2)
+    rig.shell("mv /tmp/flags /etc/default/nvidia-gpu-guard")
+    assert "--nope" in said and "BadPolicy" in rig.host.read(guard.PATH)
 
 
 def test_setup_removes_what_it_wrote_and_nothing_else(rig):

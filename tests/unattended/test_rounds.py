@@ -195,6 +195,15 @@ def test_a_dead_runtime_is_started_at_any_time_and_a_stopped_one_never(guard, no
     assert (guard.decides(), guard.machine.is_active(CONTAINERD)) == ("refuse StoppedOnPurpose", False)
 
 
+@pytest.mark.parametrize(("restarts", "decision"), [(0, "refuse StoppedOnPurpose"), (5, "repair")])
+def test_a_service_that_failed_as_it_was_stopped_has_not_crashed(guard, restarts, decision):
+    crash(guard, CONTAINERD)
+    shown = f"ActiveState=failed\nRestart=always\nResult=exit-code\nNRestarts={restarts}\n"
+    asked = "systemctl show --property=ActiveState,Restart,Result,NRestarts,InactiveExitTimestampMonotonic containerd"
+    guard.machine.set(fails={asked: [0, shown]})
+    assert guard.decides(dry_run=True) == decision
+
+
 def test_a_stopped_fabric_manager_stays_stopped(guard, node):
     node.nvswitches()
     node.stop(faults.FABRIC_MANAGER)
