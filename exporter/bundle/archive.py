@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import tarfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -24,7 +25,8 @@ MOST_MEMBERS = 5000
 
 _FORMAT = "nvidia-gpu-exporter bundle"
 _LARGEST_HEADER = 16 * 1024
-_LONG_NAME = tarfile.GNUTYPE_LONGNAME
+_GZIP = b"\x1f\x8b"
+_ADDED_BY_MACOS = re.compile(r"\._.*|\.DS_Store")
 
 
 class BundleError(Exception):
@@ -53,10 +55,12 @@ def read(path: Path, wanted: Collection[str]) -> dict[str, Any]:
     kept: dict[str, bytearray] = {}
     checksums: dict[str, str] = {}
     try:
-        with _opened(path) as file, gzip.GzipFile(fileobj=file) as unzipped:
+        with _opened(path) as file, _unzipped(file) as unzipped:
             for name, chunks in _members(_Stream(unzipped)):
                 if name in checksums:
                     raise BundleError(f"it holds {name[:80]!a} twice")
+                if len(checksums) == MOST_MEMBERS:
+                    raise BundleError(f"it holds more than the limit of {MOST_MEMBERS} files")
                 digest = hashlib.sha256()
                 for chunk in chunks:
                     digest.update(chunk)
@@ -84,10 +88,18 @@ def _opened(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
+def _unzipped(file: BinaryIO) -> BinaryIO | gzip.GzipFile:
+    """Some browsers unzip what they download, and leave a plain tar."""
+    start = file.read(tarfile.BLOCKSIZE)
+    file.seek(0)
+    is_a_tar = not start.startswith(_GZIP) and start[257:].startswith(b"ustar")
+    return file if is_a_tar else gzip.GzipFile(fileobj=file)
+
+
 class _Stream:
     """The unzipped bytes, counted against the limit."""
 
-    def __init__(self, file: gzip.GzipFile) -> None:
+    def __init__(self, file: BinaryIO | gzip.GzipFile) -> None:
         self._file = file
         self._left = LARGEST_CONTENT
 
@@ -124,8 +136,8 @@ def _members(stream: _Stream) -> Iterator[tuple[str, Iterator[bytes]]]:
 
     The headers are walked here, because tarfile follows extended headers of any size and number before it shows one.
     """
-    long_name = ""
-    for _ in range(2 * MOST_MEMBERS):
+    extended: dict[str, str] = {}
+    for _ in range(8 * MOST_MEMBERS):  # macOS writes four headers for each file and for each directory
         block = stream.take(tarfile.BLOCKSIZE)
         if not block.strip(b"\0"):
             stream.finish()
@@ -133,18 +145,37 @@ def _members(stream: _Stream) -> Iterator[tuple[str, Iterator[bytes]]]:
         entry = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
         if entry.size < 0 or (entry.size and entry.isdir()):
             raise tarfile.HeaderError
-        if entry.type == _LONG_NAME and entry.size <= _LARGEST_HEADER:
-            long_name = stream.take(entry.size).partition(b"\0")[0].decode(errors="surrogateescape")
+        if entry.type in (tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE) and entry.size <= _LARGEST_HEADER:
+            if extended:  # tar programs differ in which of two they believe
+                raise tarfile.HeaderError
+            extended = _extended_header(entry.type, stream.take(entry.size))
             continue
-        name, long_name = long_name or entry.name, ""
-        top, *parts = name.removesuffix("/").split("/")
+        if "size" in extended or any(key.startswith("GNU.sparse") for key in extended):
+            raise tarfile.HeaderError  # tar would find other files than we do
+        name, extended = extended.get("path") or entry.name, {}
+        top, *parts = name.removesuffix("/").removeprefix("./").split("/")
         if entry.type not in (tarfile.REGTYPE, tarfile.DIRTYPE):
             raise BundleError(f"it holds {name[:80]!a}, which is a link or some other entry that is no plain file")
-        if top != DIRECTORY or {"", ".", ".."}.intersection(parts):
+        is_beside_it = not parts and (_ADDED_BY_MACOS.fullmatch(top) or (top == "." and entry.isdir()))
+        if (top != DIRECTORY and not is_beside_it) or {"", ".", ".."}.intersection(parts):
             raise BundleError(f"it holds {name[:80]!a}, which lies outside the directory {DIRECTORY}")
         if entry.type == tarfile.REGTYPE:
-            yield "/".join(parts), stream.chunks(entry.size)
+            yield "/".join(parts) or f"../{top}", stream.chunks(entry.size)
     raise BundleError(f"it holds more than the limit of {MOST_MEMBERS} files")
+
+
+def _extended_header(kind: bytes, data: bytes) -> dict[str, str]:
+    """Return what a GNU long name or a pax header says of the next entry. A pax record is "LENGTH KEY=VALUE\\n"."""
+    if kind == tarfile.GNUTYPE_LONGNAME:
+        return {"path": data.partition(b"\0")[0].decode(errors="surrogateescape")}
+    records = {}
+    while data:
+        start = re.match(rb"(\d{1,5}) ([^=]+)=", data)
+        if not start or not start.end() < (length := int(start[1])) <= len(data):
+            raise tarfile.HeaderError
+        records[start[2].decode(errors="replace")] = data[start.end() : length - 1].decode(errors="surrogateescape")
+        data = data[length:]
+    return records
 
 
 def _checked_manifest(kept: Mapping[str, bytearray], checksums: dict[str, str]) -> dict[str, Any]:
@@ -157,7 +188,8 @@ def _checked_manifest(kept: Mapping[str, bytearray], checksums: dict[str, str]) 
     if not isinstance(listed, dict):
         raise BundleError(f"its {MANIFEST} has no checksums")
     for name in sorted({*listed, *checksums}):
-        if listed.get(name) != checksums.get(name):
+        is_from_macos = name not in listed and _ADDED_BY_MACOS.fullmatch(name.rpartition("/")[2])
+        if listed.get(name) != checksums.get(name) and not is_from_macos:
             raise BundleError(f"{name[:80]!a} was changed, added or removed after the bundle was made")
     return manifest
 

@@ -6,6 +6,7 @@ import json
 import os
 import random
 import stat
+import subprocess
 import tarfile
 
 import pytest
@@ -24,9 +25,9 @@ def members(tmp_path_factory):
     return {f"gpu-bundle/{name}": text.encode() for name, text in texts.items()}
 
 
-def tar(members, *entries):
+def tar(members, *entries, kind=tarfile.GNU_FORMAT):
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as file:
+    with tarfile.open(fileobj=packed, mode="w", format=kind) as file:
         for name, data in members.items():
             file.addfile(entry(name, size=len(data)), io.BytesIO(data))
         for each in entries:
@@ -69,6 +70,41 @@ def test_an_entry_that_does_not_belong(tmp_path, members, intruder, reason):
     assert reason in refusal(tmp_path, gzip.compress(tar(members, intruder), 1))
 
 
+@pytest.mark.parametrize("words", ["-z gpu-bundle", "-z .", "-z --format=posix ./gpu-bundle", "gpu-bundle"])
+def test_a_bundle_that_was_unpacked_and_packed_again(node, tmp_path, words):
+    node.write(f"/etc/modprobe.d/{'long' * 30}.conf", "blacklist nouveau\n")
+    path, again, desk = save(node), tmp_path / "again", tmp_path / "desk"
+    desk.mkdir()
+    subprocess.run(["tar", "-xf", path], cwd=desk, check=True)
+    for name in ("._gpu-bundle", ".DS_Store", "gpu-bundle/._facts.json", "gpu-bundle/files/.DS_Store"):
+        (desk / name).write_bytes(b"\0\5\26\7 as macOS adds it")
+    subprocess.run(["tar", "-cf", again, *words.split()], cwd=desk, check=True)
+    assert archive.read(again, ["facts.json"]) == archive.read(path, ["facts.json"])
+
+
+@pytest.mark.parametrize(
+    ("headers", "reason"),
+    [
+        ({"path": "../outside"}, "lies outside"),
+        ({"path": "./../._outside"}, "lies outside"),
+        ({"size": "512"}, "damaged"),
+        ({"GNU.sparse.name": "../outside"}, "damaged"),
+        ({"comment": "x" * 20_000}, "no plain file"),
+    ],
+)
+def test_an_extended_header_hides_nothing(tmp_path, members, headers, reason):
+    intruder = entry("gpu-bundle/._facts.json", pax_headers=headers)
+    assert reason in refusal(tmp_path, tar(members, intruder, kind=tarfile.PAX_FORMAT))
+
+
+def test_two_names_for_one_entry_or_a_broken_extended_header(tmp_path, members):
+    def header(data):
+        return entry("x", type=tarfile.XHDTYPE, size=len(data)).tobuf() + data.ljust(512, b"\0")
+
+    for start in (header(b"13 path=../a\n") + header(b"11 mtime=1\n"), header(b"0 path=a\n"), header(b"path")):
+        assert "damaged" in refusal(tmp_path, start + tar(members))
+
+
 def test_a_changed_or_missing_file(tmp_path, members):
     changed = members | {"gpu-bundle/kernel.log": b"all is well\n"}
     assert "'kernel.log' was changed" in refusal(tmp_path, gzip.compress(tar(changed)))
@@ -88,6 +124,7 @@ def test_a_cut_or_a_flipped_bit_anywhere(tmp_path, members):
     whole, chance = gzip.compress(tar(members)), random.Random(1)
     for place in (0, len(whole) - 1, len(whole) - 6, *chance.sample(range(10, len(whole)), 25)):
         assert refusal(tmp_path, whole[:place])
+        assert refusal(tmp_path, tar(members)[:place])
         assert refusal(tmp_path, whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
 
 
