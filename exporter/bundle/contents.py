@@ -121,7 +121,7 @@ def _masks(contents: Contents, missing: list[str]) -> anonymize.Masks:
     texts = [json.dumps(codec.dump(document, credentials.strip)) for document in documents]
     texts += [f"{name.rpartition('/')[2]}: {text}" for name, text in contents.evidence.texts.items()]
     serials = set().union(*map(anonymize.serials_in, texts))
-    hosts = set(contents.host_names).union(*map(anonymize.hosts_in, texts))
+    hosts = set(contents.host_names).union(*(anonymize.hosts_in(text, contents.host_names) for text in texts))
     if _changes_a_verdict(contents.facts, anonymize.Masks(hosts, serials)):
         for word in sorted(hosts | serials):
             if _changes_a_verdict(contents.facts, anonymize.Masks([word], [])):

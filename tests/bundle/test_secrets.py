@@ -144,10 +144,41 @@ def test_an_ordinary_config_loses_only_its_comments(name):
         "modprobe: ERROR: could not insert 'nvidia': Key was rejected by service",
         "deb https://developer.download.nvidia.com/compute/cuda/repos/ubuntu2404/x86_64 /",
         "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, name=python, GPU has fallen off the bus.",
+        "nvcr.io/nvidia/driver:550@sha256:0a1b",
+        "gpgkey=https://mirror.example/a.pub",
+        "iommu: Default domain type: Passthrough",
+        "ipmitool is missing: run apt-get install -y ipmitool",
     ],
 )
 def test_evidence_is_not_taken_for_a_secret(line):
     assert credentials.strip(line) == line
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "KBUILD_SIGN_PIN={} make modules",
+        "sign-file sha256 pkcs11:id=1;pin-value={}",
+        "DB_PASS={}",
+        "MYSQL_PWD={}",
+        "WANDB_KEY={}",
+        "AccountName=a;AccountKey={};",
+        "mount -o username=a,pass={}",
+        "https_proxy=me:{}@proxy.example:3128",
+        '"auth": "{}"',
+        '"password" : "{}"',
+        "SNMP Community String : {}",
+        "subscription-manager register --activationkey {}",
+        "curl -fsS -u me:{} mirror.example",
+        "docker login -u me -p {} registry.example",
+        "ipmitool -I lanplus -U ADMIN -P {} sel",
+        "Command line: nvidia-installer --token {}",
+        "[ 1.5]   with environment:\n[ 1.5]     HOME=/\n[ 1.5]     site=a {}",
+    ],
+)
+def test_a_secret_in_a_log(text):
+    stripped = credentials.strip(text.format(SECRET) + "\nthe next line")
+    assert (SECRET in stripped, stripped.endswith("\nthe next line")) == (False, True)
 
 
 UUID, SERIAL, HOST = "GPU-5d1f3a20-aaaa-4bbb-8ccc-0123456789ab", "1650123456789", "Rack7-gpu03"
@@ -186,6 +217,25 @@ def test_anonymize_masks_each_name_in_one_way_everywhere(node, tmp_path):
     assert f"name: {gpu.uuid}\n" in files["files/etc/cdi/nvidia.yaml"]
     assert evaluate(masked)["gpu_needs_replacement"].evidence[0].startswith(f"{GPUS[0]} (serial {gpu.serial})")
     assert [each.status for each in evaluate(masked).verdicts] == [each.status for each in evaluate(facts).verdicts]
+
+
+def test_anonymize_masks_the_sites_other_hosts_and_each_spelling_of_an_address(node):
+    node.write("/etc/hostname", "gpu3.dc1.acme.example\n")
+    node.write("/proc/version", "Linux version 6.8.0 (root@build7.acme.example)\n")
+    node.write("/sys/class/dmi/id/product_serial", "VMware-42 1a 9c 7f 33 0b aa 11-8e 5d 61 c2 77 90 ab cd\n")
+    node.write("/sys/class/infiniband/mlx5_0/node_guid", "0c42:a103:00ab:331e\n")
+    node.write(faults.CONFIG, node.at(faults.CONFIG).read_text() + f'[{REGISTRY}.mirrors."harbor.acme.test:5000"]\n')
+    node.log(
+        "nfs: server filer.acme.test not responding",
+        "CIFS: Attempting to mount //files.acme.test/share",
+        "[UFW BLOCK] IN=eth0 MAC=0c:42:a1:9b:33:1e:00:1c:73:aa:bb:cc:08:00",
+        "enx0c42a19b331e: renamed from eth0",
+        "Port GUID : 0x0c42a10300ab331e",
+    )
+    files = unpacked(save(node, "--anonymize"))
+    assert re.findall(r".*(?:acme|0c:?42:?a1|90 ab cd).*", "".join(files.values())) == []
+    guid = files["files/sys/class/infiniband/mlx5_0/node_guid"].replace(":", "")
+    assert f"Port GUID : 0x{guid}" in files["kernel.log"]
 
 
 @pytest.mark.parametrize("name", ["ubuntu", "containerd", "runc", "open", "gpu", "dpkg", "550"])
