@@ -184,7 +184,8 @@ def _obstacle(gpu: Gpu, any_lost: bool) -> Outcome | None:
 
 def _chosen(gpus: list[Gpu], only: Sequence[str]) -> list[Gpu]:
     def names(gpu: Gpu) -> set[str]:
-        return {str(gpu.index), gpu.uuid.lower(), gpu.address, gpu.address.rjust(16, "0")}
+        as_lspci, as_smi = gpu.address.removeprefix("0000:"), gpu.address.rjust(16, "0")
+        return {str(gpu.index), gpu.uuid.lower(), gpu.address, as_lspci, as_smi}
 
     wanted = {name.lower() for name in only}
     if strangers := wanted.difference(*map(names, gpus)):

@@ -180,6 +180,10 @@ def test_a_lost_gpu_is_a_fault(gpus):
     assert node.test(only=["0"]).result == "unknown"
 
 
+def test_a_gpu_is_named_as_lspci_or_nvidia_smi_prints_it(gpus):
+    assert gpus(3).test(only=["1a:00.0", "00000000:1C:00.0"]).addresses("passed") == [address(0), address(2)]
+
+
 def test_a_defect_of_ours_does_not_exit_as_a_fault_does(gpus, type_in, monkeypatch):
     monkeypatch.setattr(run.witnesses, "gpus", lambda smi: 1 / 0)
     assert type_in(gpus(1))[0] == 3
