@@ -69,6 +69,7 @@ def twice(bench):
 
 def test_the_third_fault_in_a_week_ends_in_a_quarantine_and_a_release_starts_the_count_again(twice, capsys):
     twice.set({FIRST: RESET})
+    assert "Once it is quarantined, run `ack` first" in " ".join(twice.engine.plan(GPU_FAULTS).notes)
     run = repair(twice.engine)
     assert (run.state, run.repairs) == ("succeeded", ("quarantine",))
     verdict = twice.engine.report()["gpu_needs_replacement"]

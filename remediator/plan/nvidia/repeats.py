@@ -31,7 +31,7 @@ def steps(case: Case) -> list[Step]:
     reason = f"a repeat offender, faulty again after {_repairs(limit)} within {_period(seconds)}"
     case.notes.append(
         f"GPU {', '.join(offenders)} is {reason}. `nvidia-gpu-remediator history --gpus` lists its faults. "
-        "To repair it once more, run `apply` with --repeat-limit=0."
+        "To repair it once more instead, run `apply` with --repeat-limit=0. Once it is quarantined, run `ack` first."
     )
     summary = f"Quarantine GPU {', '.join(offenders)} as a repeat offender, with its serial number"
     return [Step(summary, Quarantine(history.PATH, tuple(offenders), reason), "quarantine")]
