@@ -1241,7 +1241,7 @@ groups:
       unless on (uuid) present_over_time(
         ALERTS{alertname="NvidiaGpuThermalSlowdown", alertstate="firing"}[15m]
       )
-    for: 5m
+    for: 8m
     labels:
       severity: warning
     annotations:

@@ -1,9 +1,8 @@
 """The engine's plans and runs as `status.agent` shows them: plain text, cut to the sizes that the CRD allows."""
 
+import os
 import posixpath
-import re
 import shlex
-import socket
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -49,9 +48,7 @@ def with_evidence(
 ) -> gpurepair.RunStatus:
     """Add to the message how to fetch the run's bundle, or why it has none. The agent finds the host at `root`."""
     if path := values.get(BUNDLE):
-        pod = socket.gethostname()
-        if not re.search(r"-host-[a-z0-9]{5}$", pod):  # on the host's network, a pod has the node's name
-            pod = "HOST_POD"
+        pod = os.environ.get("POD_NAME", "HOST_POD")  # the chart sets it
         fetch = shlex.join(["kubectl", "-n", namespace, "exec", pod, "-c", "agent", "--", "cat", f"{root / path[1:]}"])
         note = f"To fetch the evidence from the node: {fetch} > {shlex.quote(posixpath.basename(path))}"
     elif NO_BUNDLE in values:

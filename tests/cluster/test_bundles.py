@@ -1,7 +1,6 @@
 """A GpuRepair says how to fetch the evidence that the agent saved."""
 
 import shlex
-import socket
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ from tests.repair.simulated import Simulated
 def with_bundles(monkeypatch):
     monkeypatch.setattr(Simulated, "room_for_bundles", 1 << 20)
     monkeypatch.setattr(Simulated, "enter", ())
-    monkeypatch.setattr(socket, "gethostname", lambda: "gpu-host-x7k2p")
+    monkeypatch.setenv("POD_NAME", "gpu-host-x7k2p")
 
 
 def fetched(attempt):

@@ -67,7 +67,7 @@ def node(lab_node):
     # Helm keeps the CRD of a release that another test has removed.
     cluster.kubectl("delete", "crd", f"gpurepairs.{names.GROUP}", "--ignore-not-found", "--timeout=60s")
     lab_node.host.run("mkdir", "-p", "/var/verdict")
-    given = values(SPEC, image=image(images.EXPORTER), nodeSelector={"no": "node"})
+    given = values(SPEC, image=image(images.EXPORTER))
     cluster.helm("install", GPU, CHART, *INSIDE, values=given)
     try:
         with gpu_operator.installed(lab_node):

@@ -144,9 +144,12 @@ class Rig:
             "./postinst": f"#!/bin/sh\nexec dkms install --force nvidia/{version} -k {self.kernel}\n",
             "./prerm": f"#!/bin/sh\ndkms remove nvidia/{version} --all || true\n",
         }
+        if not dkms:  # A real package runs depmod, which likewise shows when the module came.
+            built = module(version, self.kernel)
+            scripts = {"./postinst": f"#!/bin/sh\ntouch {' '.join(built)}\n"}
         self.publish(
             deb("nvidia-driver", version, {}),
-            deb("nvidia-kernel-dkms", version, *((built, scripts) if dkms else (module(version, self.kernel),))),
+            deb("nvidia-kernel-dkms", version, built, scripts),
             deb("nvidia-smi", version, {"/usr/bin/nvidia-smi": standin("nvidia-smi")}),
             deb("libcuda1", version, library("libcuda", version)),
             deb("libnvidia-ml1", version, library("libnvidia-ml", version)),

@@ -77,7 +77,8 @@ rules:
 
   - alert: NvidiaGpuThermalMarginLow
     values: host.rules.thermalMarginLow
-    defaults: {for: 5m, severity: warning}
+    # Longer than the wait of NvidiaGpuThermalSlowdown, so that it fires first when both begin together.
+    defaults: {for: 8m, severity: warning}
     expr: |
       count_over_time(nvidia_smi_gpu_fault{fault="thermal_margin"}[10m])
         / ignoring (fault) group_left count_over_time(nvidia_smi_gpu_up[10m]) >= 0.6

@@ -43,6 +43,10 @@
       valueFrom:
         fieldRef:
           fieldPath: spec.nodeName
+    - name: POD_NAME
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.name
     - name: NVIDIA_VISIBLE_DEVICES
       value: void
     {{- with $agent.extraEnv }}
