@@ -119,17 +119,21 @@ def after_reboot(argv: Sequence[str]) -> list[str]:
     """Return the flags that the rest of a repair must be judged by, with their paths made absolute."""
     kept = flags.Parser(add_help=False)
     paths = ("--host.kmsg", "--host.xid-actions")
-    expected = ("--expect.driver", "--expect.toolkit", "--expect.gpus", "--expect.runtime-class")
-    names = (*paths, *expected, "--kubernetes-version")
+    expected = ("driver", "toolkit", "gpus", "runtime-class", "rdma-ports", "rdma-rate", "pcie-width")
+    names = (*paths, *(f"--expect.{name}" for name in expected), "--kubernetes-version")
+    repeatable = ("--host.disable-check", "--host.ignore-device")
     for name in names:
         kept.add_argument(name, dest=name)
-    kept.add_argument("--host.disable-check", dest="disabled", action="append", default=[])
+    for name in repeatable:
+        kept.add_argument(name, dest=name, action="append", default=[])
+    kept.add_argument("--expect.gpudirect", dest="gpudirect", action=argparse.BooleanOptionalAction)
     given = vars(kept.parse_known_args(argv)[0])
     for name in paths:
         if given[name]:
             given[name] = Path(given[name]).absolute()
     single = [f"{name}={given[name]}" for name in names if given[name]]
-    return [*single, *(f"--host.disable-check={check}" for check in given["disabled"])]
+    repeated = [f"{name}={value}" for name in repeatable for value in given[name]]
+    return [*single, *repeated, *(["--expect.gpudirect"] if given["gpudirect"] else [])]
 
 
 @flags.checked

@@ -33,6 +33,8 @@ def test_a_reboot_onto_a_kernel_without_a_driver_is_still_refused(node, capsys):
 def test_it_stays_off_after_a_reboot():
     flags = ["--host.disable-check=cdi_stale", "--host.disable-check=gpu_missing"]
     assert options.after_reboot(["--yes", *flags]) == flags
+    flags = ["--expect.rdma-ports=8", "--expect.pcie-width=8", "--host.ignore-device=mlx5_3", "--expect.gpudirect"]
+    assert options.after_reboot(["--yes", *flags]) == flags
 
 
 def test_a_misspelt_name_is_refused(capsys):
