@@ -1,8 +1,9 @@
 """The checks, kept fresh by a background thread, so that a scrape never waits for the host's disks.
 
 A pass over the host is most of what the host pod costs, and on a healthy node it nearly always finds the same. So there
-the thread only asks at each turn whether a file or the kernel log has changed, and makes a pass if so. Every sixth turn
-is a pass in any case, for what shows only in the content of /proc and /sys, in a daemon's answer or on the clock.
+the thread only asks at each turn whether a file or the kernel log has changed, and makes a pass if so. Some things show
+only in the content of /proc and /sys, in a daemon's answer or on the clock. So every sixth turn reads the machine around
+the GPUs in any case, and every twelfth is a whole pass.
 """
 
 import itertools
@@ -14,11 +15,11 @@ from dataclasses import replace
 from exporter.checks.report import Report, all_unknown, evaluate
 from exporter.host import gpu_uuids, kernel
 from exporter.host.facts import maybe
-from exporter.host.gather import Settings, gather, log_source
+from exporter.host.gather import Settings, gather, log_source, with_new_health
 from exporter.host.root import Root
 
 _log = logging.getLogger(__name__)
-_TURNS_PER_PASS = 6
+_TURNS_PER_HEALTH, _TURNS_PER_PASS = 6, 12
 _STARTING = all_unknown("the first pass over the host has not finished")
 _STALE = all_unknown("no pass over the host has finished lately: a read from its disks may be stuck")
 _NO_LOG = kernel.LogState(readable=False, problem="this root has no kernel log")
@@ -68,6 +69,8 @@ class Monitor:
             try:
                 if turn % _TURNS_PER_PASS == 0 or not self._is_unchanged(root):
                     self._look(root)
+                elif turn % _TURNS_PER_HEALTH == 0:
+                    self._look(root, only_health=True)
             except Exception:
                 _log.exception("a pass over the host failed")
             self._first_pass.set()
@@ -78,22 +81,24 @@ class Monitor:
 
     def _is_unchanged(self, root: Root) -> bool:
         began = time.monotonic()
-        if not (self._may_rest and self._log_now() == self._judged_log and root.looks_the_same()):
+        log = _without_position(self._follower.state() if self._follower else None)
+        if not (self._may_rest and log == self._judged_log and root.looks_the_same()):
             return False
         self._latest = (self._latest[0], began)
         return True
 
-    def _log_now(self) -> kernel.LogState | None:
-        """Return the log's state without its position, which any line moves."""
-        return replace(self._follower.state(), position=0) if self._follower else None
-
-    def _look(self, root: Root) -> None:
-        self._may_rest, self._judged_log = False, self._log_now()
+    def _look(self, root: Root, *, only_health: bool = False) -> None:
+        self._may_rest = False
         began = time.monotonic()  # a pass that hung holds facts as old as its start
-        facts = gather(root, self._settings, self._follower.state() if self._follower else None)
-        if bus := maybe(facts.pci):
-            self._uuids = gpu_uuids.learn(root, bus, self._uuids)
         previous = self._latest[0]
+        log = self._follower.state() if self._follower else None
+        if only_health and previous.facts:
+            facts = with_new_health(root, self._settings, previous.facts, log)
+        else:
+            self._judged_log = _without_position(log)
+            facts = gather(root, self._settings, log)
+            if bus := maybe(facts.pci):
+                self._uuids = gpu_uuids.learn(root, bus, self._uuids)
         report = previous if facts == previous.facts else evaluate(facts)
         self._latest = (report, began)
         # Whoever repairs a node wants to see it pass at once, whatever the repair has touched.
@@ -103,3 +108,8 @@ class Monitor:
                 _log.warning("a host check fails", extra={"check": new.name, "summary": new.summary})
             elif old.status == "fail" and new.status != "fail":
                 _log.info("a host check no longer fails", extra={"check": new.name, "status": new.status})
+
+
+def _without_position(log: kernel.LogState | None) -> kernel.LogState | None:
+    """Any line moves the position, also one that tells the checks nothing."""
+    return replace(log, position=0) if log else None

@@ -131,9 +131,13 @@ def gather(root: Root, settings: Settings, log: kernel.LogState | None, *, wait:
         facts,
         boot=attempt(lambda: boot_state.read(root, facts, ask=settings.ask_driver)),
         engines=attempt(lambda: engines.read(root, facts, ask=settings.ask_driver)),
-        # This comes last, so that no path is resolved for the first time while the root is not watched.
         health=attempt(lambda: health.read(root, facts, log, settings.ipmitool, wait=wait)),
     )
+
+
+def with_new_health(root: Root, settings: Settings, facts: Facts, log: kernel.LogState | None) -> Facts:
+    """Return the facts with the machine around the GPUs read again, and the rest as they were."""
+    return replace(facts, health=attempt(lambda: health.read(root, facts, log, settings.ipmitool, wait=False)))
 
 
 def summarise(log: kernel.LogState, marks: tuple[kernel.Mark, ...] = (), boot_id: str = "") -> KernelLog:

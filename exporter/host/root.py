@@ -12,6 +12,7 @@ import stat
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
@@ -68,12 +69,13 @@ class Root:
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
-        """Keep what is read meanwhile out of `looks_the_same`."""
-        sightings, self._sightings = self._sightings, Sightings()
+        """Keep what is read meanwhile out of `looks_the_same`. Its links are resolved afresh."""
+        before = self._links, self._resolved, self._absent, self._sightings
+        self._links, self._resolved, self._absent, self._sightings = {}, {}, set(), Sightings()
         try:
             yield
         finally:
-            self._sightings = sightings
+            self._links, self._resolved, self._absent, self._sightings = before
 
     def resolve(self, path: str) -> str:
         """The host's path with every symlink followed inside the root. It need not exist."""
@@ -121,12 +123,11 @@ class Root:
         try:
             self._sightings.listed(place, os.lstat(place))
             with os.scandir(place) as listing:
-                for entry in listing:
-                    found[entry.name] = entry.inode()
-                    if len(found) > _MAX_ENTRIES:
-                        raise UnreadableError(f"{path} has more than {_MAX_ENTRIES} entries")
+                found = {entry.name: entry.inode() for entry in islice(listing, _MAX_ENTRIES + 1)}
         except OSError as error:
             _unless_absent(path, error)
+        if len(found) > _MAX_ENTRIES:
+            raise UnreadableError(f"{path} has more than {_MAX_ENTRIES} entries")
         return found
 
     def names(self, path: str) -> list[str]:

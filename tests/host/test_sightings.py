@@ -1,13 +1,15 @@
-"""A healthy node is looked at again only when something has changed, or a minute has passed."""
+"""A healthy node is looked at again only when something has changed, or its time has come."""
 
 import time
 
 import pytest
 
 from exporter import monitor
+from exporter.host import health
 from exporter.host.gather import Settings, gather
 from exporter.host.root import Root
 from tests.host.node import DRIVER, GPUS, LIB
+from tests.host.server import Server
 from tests.kernel.lines import eventually
 
 CHANGES = {
@@ -69,5 +71,13 @@ def test_an_xid_ends_the_rest(node, resting):
 
 def test_an_unchanged_node_still_gets_a_pass_by_the_clock(passes, resting, monkeypatch):
     passes.clear()
-    monkeypatch.setattr(monitor, "_TURNS_PER_PASS", 6)
+    monkeypatch.setattr(monitor, "_TURNS_PER_PASS", 12)
     eventually(lambda: passes)
+
+
+def test_the_machine_around_the_gpus_is_read_between_passes(node, monkeypatch, request):
+    monkeypatch.setattr(health, "INTERVAL_SECONDS", 0)
+    server = Server(node).rails(2)
+    resting = request.getfixturevalue("resting")
+    server.down("mlx5_1")
+    eventually(lambda: resting.report()["rdma_port_down"].status == "fail")

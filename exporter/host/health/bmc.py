@@ -23,7 +23,7 @@ Kind = Literal["fan", "power_supply"]
 
 _TYPES: dict[str, Kind] = {"Fan": "fan", "Power Supply": "power_supply", "Power Unit": "power_supply"}
 _COMMAND_SECONDS = 60.0
-_PAUSE_SECONDS = 60.0
+_PAUSE_SECONDS = 100.0
 _FRESH_SECONDS = 600.0
 _LIST_SECONDS = 3600.0  # how long the saved list of sensors is used. A firmware update can renumber them
 # A sensor without thresholds has the status "ok" whatever it reports. Only these words, in its last column, tell.
