@@ -2,8 +2,8 @@
 
 A pass over the host is most of what the host pod costs, and on a healthy node it nearly always finds the same. So there
 the thread only asks at each turn whether a file or the kernel log has changed, and makes a pass if so. Some things show
-only in the content of /proc and /sys, in a daemon's answer or on the clock. So every sixth turn reads the machine around
-the GPUs in any case, and every twelfth is a whole pass.
+only in the content of /proc and /sys, in a daemon's answer or on the clock. So every sixth turn reads the machine
+around the GPUs in any case, and every twelfth is a whole pass.
 """
 
 import itertools
