@@ -4,6 +4,7 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from tests.chart.helm import CHART, GPU, HOST, one, render
 from tests.chart.test_kubelet import Release, image
@@ -73,6 +74,7 @@ def running(release):
 def test_every_file_is_tested_here_and_says_what_has_run():
     assert {path.stem for path in FILES.iterdir()} == {*BY_DEFAULT_RUNTIME, *OTHERS}
     for path in FILES.iterdir():
+        assert render(yaml.safe_load(path.read_text())) != render()
         assert "# What has run: " in path.read_text()
         assert path.name in (PROJECT / "docs/install.md").read_text()
 
@@ -106,6 +108,7 @@ def test_a_deploy_label_in_the_users_affinity_does_not_pause_the_host_pod_either
     )
 
 
+@pytest.mark.slow
 def test_platforms_whose_default_runtime_is_nvidias(node):
     node.configure_containerd(WITH_NVIDIA_HANDLER.replace("/usr/bin/lab-runc", "/usr/bin/nvidia-container-runtime"))
     try:
@@ -119,6 +122,7 @@ def test_platforms_whose_default_runtime_is_nvidias(node):
         node.configure_containerd(WITH_NVIDIA_HANDLER)
 
 
+@pytest.mark.slow
 def test_a_pod_that_starts_before_its_gpus_are_there_starts_again(node):
     libraries = "/home/kubernetes/bin/nvidia/lib64"
     with installed(node, {"gke": ALONE, "gpu-operator-nri": ALONE}) as (gke, nri):
