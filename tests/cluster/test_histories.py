@@ -169,7 +169,7 @@ class History:
             self.approved.add((repair.uid, repair.agent.plan.hash))
             evict = self.random.random() < 0.3
             if evict:
-                self.may_evict.add(repair.uid)
+                self.may_evict.add((repair.uid, repair.agent.plan.hash))
             self.cluster.approve(repair.name, evict)
 
     def edit(self):
@@ -254,7 +254,8 @@ class History:
         cluster = self.cluster
         news, self.evictions_seen = cluster.evicted[self.evictions_seen :], len(cluster.evicted)
         for node in (pod.removeprefix("job-") for pod in news if pod.startswith("job-")):
-            approved = any(repair.uid in self.may_evict for repair in cluster.repairs.values() if repair.node == node)
+            holding = [repair for repair in cluster.repairs.values() if repair.node == node and repair.status.held]
+            approved = any((repair.uid, repair.attempt.plan_hash) in self.may_evict for repair in holding)
             worn_out = cluster.hosts[node].engine.report()[REPLACE].status == "fail"
             assert approved or worn_out, f"the job on {node} was evicted unasked"
 
@@ -297,6 +298,18 @@ class History:
                 tries = Counter(fault for other in before if not other.quarantines for fault in other.faults)
                 assert host.name in self.excused or max(tries[fault] for fault in GPU_FAULTS) <= 2
 
+    def check_that_fences_go(self):
+        """Mend every machine by hand. A node whose checks pass must lose its fence without being released."""
+        cluster = self.cluster.settle()
+        for host in cluster.hosts.values():
+            host.heal()
+        for name in cluster.wait(hours=1).fenced():
+            failing = {each.name for each in cluster.hosts[name].engine.report().verdicts if each.status == "fail"}
+            faults = {
+                each for repair in cluster.repairs.values() if repair.node == name for each in repair.status.faults
+            }
+            assert faults & failing, f"{name} is fenced for nothing"
+
     def calm_down(self):
         """Every node answers again, and a person deals with what is left. Nothing of ours may remain."""
         cluster = self.cluster
@@ -310,6 +323,7 @@ class History:
         cluster.loop.jump(60)  # Requests that are still delayed time out.
         cluster.settle().resume()
         cluster.settle().loop.jump(7200)
+        self.check_that_fences_go()
         for repair in cluster.settle().repairs.values():
             cluster.release(repair.name)
         cluster.settle().wait(hours=1)  # A repair that was deleted by force, or has no Node, has no other end.
@@ -325,6 +339,7 @@ class History:
             assert names.PAUSE_LABEL not in cluster.labels(name)
             assert node.annotations == ({THEIR_ANNOTATION} if name == THEIRS else set())
             assert not (node.condition and node.condition.holds)
+            assert node.given_up is None
         assert not any(repair.is_open or repair.finalizers for repair in cluster.repairs.values())
         assert cluster.fleet == cluster.wait(minutes=5).fleet
 
