@@ -111,7 +111,8 @@ def _latest(controller: Controller, node: str) -> Repair | None:
     last = case.repairs[-1]
     if last.status.faults:
         return last
-    if last.status.released or clock.now() >= last.since + _SHOWN_AFTER_THE_END:
+    is_mended = last.status.phase == Phase.FAILED and bool(last.agent.cleared)  # Its failure needs nobody any more.
+    if last.status.released or is_mended or clock.now() >= last.since + _SHOWN_AFTER_THE_END:
         return None
     return last
 

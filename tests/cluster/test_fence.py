@@ -110,6 +110,63 @@ def test_the_taint_is_off_while_the_gpu_operator_has_cordoned_the_node_for_an_up
     assert cluster.run_for(1).fenced() == ["a"]
 
 
+@pytest.mark.parametrize(("policy", "reason"), [(Policy(dry_run=True), "DryRun"), (FENCE_ONLY, "FenceOnly")])
+def test_a_mode_that_repairs_nothing_asks_for_nobody_on_a_host_that_cannot_be_repaired(make_cluster, policy, reason):
+    cluster = make_cluster(policy, bystanders="b")
+    cluster.hosts["a"].tree.os("bottlerocket")
+    cluster.break_node("a", REBOOT, key="k")
+    assert cluster.settle().outcome("a") == f"Refused {reason}"
+    assert "Bottlerocket" in cluster.latest("a").status.message
+    cluster.set_policy(Policy())
+    cluster.alert("a", REBOOT, key="k")
+    assert (cluster.settle().outcome("a"), cluster.fenced()) == ("Refused CannotRepair", ["a"])
+
+
+@pytest.mark.parametrize("off", [Policy(dry_run=True), Policy(fence=Fence(enabled=False))], ids=["dry run", "disabled"])
+def test_a_refused_node_is_fenced_again_when_fencing_is_back_on_unless_it_was_released(make_cluster, off):
+    cluster = make_cluster(bystanders="b")
+    cluster.hosts["a"].tree.os("bottlerocket")
+    cluster.break_node("a", REBOOT, key="k")
+    cluster.settle().set_policy(off)
+    assert (cluster.settle().fenced(), cluster.alert("a", REBOOT, key="k")) == ([], "duplicate")
+    cluster.set_policy(Policy())
+    assert (cluster.alert("a", REBOOT, key="k"), cluster.settle().fenced()) == ("opened", ["a"])
+    assert cluster.alert("a", REBOOT, key="k") == "duplicate"
+    cluster.release(cluster.latest("a").name)
+    assert (cluster.settle().fenced(), cluster.alert("a", REBOOT, key="k")) == ([], "duplicate")
+
+
+def test_a_node_that_no_longer_opts_out_is_taken_up_again(make_cluster):
+    cluster = make_cluster(bystanders="b")
+    cluster.break_node("a", REBOOT, key="k")
+    cluster.settle().change_node("a", labels={names.REMEDIATE_LABEL: "false"})
+    cluster.settle().change_node("a", labels={names.REMEDIATE_LABEL: None})
+    assert (cluster.alert("a", REBOOT, key="k"), cluster.settle().fenced()) == ("opened", ["a"])
+
+
+def test_releasing_a_fenced_node_forgets_its_attempts(broken):
+    cluster = broken(CDI, Policy(attempts=1), incurable="a")
+    assert (cluster.settle().outcome("a"), cluster.fenced()) == ("Failed RepairFailed", ["a"])
+    cluster.hosts["a"].machine.set(fails={})
+    cluster.release("a-1")
+    cluster.settle().alert("a", CDI)
+    assert cluster.settle().outcome("a") == "Succeeded"
+
+
+@pytest.mark.parametrize("end", [lambda cluster: cluster.hosts["a"].heal(), lambda cluster: cluster.release("a-1")])
+def test_a_failure_stops_alerting_when_the_fenced_node_is_mended_or_released(broken, end):
+    def failures():
+        families = {family.name: family.samples for family in cluster.replicas[0].families()}
+        return [labels["reason"] for labels, _ in families["nvidia_remediator_repair_phase_start_timestamp_seconds"]]
+
+    cluster = broken(RESET)
+    cluster.add_pod("a", "inference", gpus=1, protected=True)
+    cluster.settle().wait(minutes=30)
+    assert failures() == ["DrainBlocked"]
+    end(cluster)
+    assert (cluster.wait(minutes=1).fenced(), failures()) == ([], [])
+
+
 def test_a_dry_run_fences_nothing(broken):
     cluster = broken(RESET, Policy(dry_run=True))
     version = cluster.nodes["a"].version

@@ -140,6 +140,25 @@ def test_an_immutable_host_is_emptied_first_but_a_healthy_job_may_finish(make_cl
     assert marks(cluster.wait(minutes=2))[0] == {}
 
 
+def test_an_urgent_fault_that_has_gone_costs_no_job(make_cluster):
+    cluster = make_cluster(bystanders="z")
+    host = cluster.hosts["a"]
+    host.tree.os("bottlerocket")
+    host.kill_agent()
+    host.break_(REBOOT)
+    host.await_remap()
+    for check in (REBOOT, RESET):
+        cluster.alert("a", check)
+    host.start_agent()
+    assert len(cluster.settle().latest("a").status.faults) == 2
+    host.heal()
+    host.await_remap()
+    assert cluster.wait(minutes=1).latest("a").status.faults == (RESET,)
+    cluster.add_pod("a", "training", gpus=8, owner="Job", restartPolicy="Never")
+    cluster.set_policy(ON)
+    assert (cluster.wait(minutes=1).evicted, handed_over(cluster)) == ([], [])
+
+
 @pytest.mark.parametrize(
     ("given", "problem"),
     [

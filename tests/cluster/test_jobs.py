@@ -102,6 +102,16 @@ def test_a_reboot_also_waits_for_the_jobs_that_it_would_end_without_evicting_the
     assert (cluster.settle().outcome("a"), cluster.latest("a").status.drain.pods) == ("Queued Jobs", ())
 
 
+def test_a_wait_that_holds_a_place_in_the_budget_asks_a_person_at_once(deferrable):
+    cluster = deferrable(Policy(automatic=True))
+    cluster.end_pod("job")
+    cluster.add_pod("a", "backup", owner="Job", restartPolicy="Never")
+    cluster.hosts["a"].machine.set(reset_works=False)
+    assert (cluster.settle().outcome("a"), cluster.evicted) == ("AwaitingApproval Jobs held", ["server"])
+    cluster.end_pod("backup")
+    assert (cluster.wait(minutes=1).outcome("a"), cluster.ran("a")) == ("Succeeded", ["gpu_reset", "reboot"])
+
+
 def test_no_drain_is_planned_without_the_pods_but_the_node_is_fenced(deferrable):
     cluster = deferrable()
     cluster.replicas[0].connection.refuses = lambda request: request.resource == "pods"

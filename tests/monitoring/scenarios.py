@@ -316,6 +316,9 @@ def _repairs():
     ]:
         yield Scenario("NvidiaRemediatorRepairFailed", [*retried, *ending], 20, fires)
     yield Scenario("NvidiaRemediatorRepairFailed", retried, 7, [repair | silent | critical])
+    for dry, why, fires in ((1, silent, False), (0, silent, True), (1, lost, True)):
+        failed = [*phase("Failed", **why), series("nvidia_remediator_dry_run", controller, dry)]
+        yield Scenario("NvidiaRemediatorRepairFailed", failed, 5, [repair | why | critical] if fires else [])
 
     fault, refused = raised("NvidiaHostCdiStale", "critical", "1x9 stale"), phase("Refused", "CannotRepair")
     why = {"namespace": "gpu", "node": "a", "reason": "CannotRepair"}

@@ -135,7 +135,9 @@ def _drain_or_hand_over(node: Node, repair: Repair, pods: Sequence[Pod], context
 
 
 def _may_evict_jobs(repair: Repair) -> bool:
-    return impact.is_urgent(repair.agent.plan)
+    """Return whether a fault has broken the running jobs. The plan is old, and may name one that has gone since."""
+    findings = repair.agent.plan.findings if repair.agent.plan else ()
+    return any(impact.of(each) == "urgent" and each.check not in repair.agent.cleared for each in findings)
 
 
 def _complete(node: Node, told: Condition, context: Context) -> NodeAction | None:

@@ -13,6 +13,7 @@ from remediator.cluster.gpurepair import (
     DRY_RUN,
     FENCE_ONLY,
     NODE_DELETED,
+    OPTED_OUT,
     Phase,
     Repair,
     Spec,
@@ -87,10 +88,22 @@ def _answers(repair: Repair, hint: Hint, case: Case, policy: Policy, now: dateti
     if repair.is_open:
         return True
     mode_is_over = {DRY_RUN: not policy.dry_run, FENCE_ONLY: not policy.fence_only}.get(status.reason, False)
-    if mode_is_over or status.reason == NODE_DELETED or not case.is_this_machines(repair):
+    if mode_is_over or status.reason in (NODE_DELETED, OPTED_OUT) or not case.is_this_machines(repair):
+        return False
+    if _has_lost_its_fence(repair, case, policy):
         return False
     # If the fault has gone since, an alert that still fires means that it is back.
     return now - repair.since < _STANDS[Phase.SUCCEEDED if repair.agent.cleared else status.phase]
+
+
+def _has_lost_its_fence(repair: Repair, case: Case, policy: Policy) -> bool:
+    """Return whether a refused repair leaves its node open only because fencing was off for a while."""
+    status, plan = repair.status, repair.report.plan
+    if status.phase != Phase.REFUSED or plan is None or case.after(repair):
+        return False
+    if policy.dry_run or status.faults or repair.is_ending or repair.agent.cleared:
+        return False
+    return any(each.impact and policy.fence.covers(each.check, each.impact) for each in plan.findings)
 
 
 def _was_premature(repair: Repair, hint: Hint, due: set[str], case: Case) -> bool:

@@ -67,6 +67,14 @@ def in_line(repair: Repair, context: Context) -> Status:
     return _enter(repair, context, Phase.QUEUED, "Turn", "Waiting for the node's other GpuRepair.")
 
 
+def ended(repair: Repair, case: Case) -> Status:
+    """Return the status of an ended repair that holds no node. Only the node's latest can still be released."""
+    is_latest = case.current is None and not case.after(repair)
+    if repair.release and is_latest and repair.status.phase in (Phase.FAILED, Phase.REFUSED):
+        return replace(repair.status, released=True)
+    return repair.status
+
+
 def needs_pods(case: Case) -> bool:
     """Return whether the next step may evict pods, and so must see them as they are now."""
     repair = case.current

@@ -101,7 +101,7 @@ def _phase(case: Case, context: Context) -> NodeAction | None:
     current = case.current
     for repair in case.repairs:
         if repair is not current:
-            status = phases.in_line(repair, context) if repair.is_open else repair.status
+            status = phases.in_line(repair, context) if repair.is_open else phases.ended(repair, case)
             if write := _set_status(repair, status, case, context):
                 return write
     if current is None:

@@ -14,6 +14,7 @@ from remediator.cluster.gpurepair import (
     DRY_RUN,
     FENCE_ONLY,
     JOBS,
+    OPTED_OUT,
     Attempt,
     Phase,
     PlanStatus,
@@ -35,11 +36,11 @@ def triage(repair: Repair, case: Case, context: Context) -> Ruling | Attempt:
     """Judge the agent's plan. An Attempt may begin as soon as nothing blocks it; a Ruling says why there is none."""
     plan = repair.report.plan
     if case.node and case.node.opted_out:
-        return Ruling(Phase.REFUSED, "OptedOut", f"The node has the label {names.REMEDIATE_LABEL}=false.")
+        return Ruling(Phase.REFUSED, OPTED_OUT, f"The node has the label {names.REMEDIATE_LABEL}=false.")
     if plan is None or plan.checks != repair.spec.checks:
         return Ruling(Phase.PENDING, "", "")
     if plan.refused:
-        return Ruling(Phase.REFUSED, CANNOT_REPAIR, plan.refused)
+        return _cannot_repair(plan.refused, context)
     if not plan.steps and plan.unknown:
         return Ruling(Phase.PENDING, "Undiagnosed", plan.unknown)
     if not plan.steps:
@@ -77,6 +78,9 @@ def consent(attempt: Attempt, repair: Repair, case: Case, context: Context) -> R
         return _asking(repair, reason, text, attempt.token, shared=not reason)
     if not jobs:
         return None
+    if repair.has_failed_disruptively:  # It keeps its place in the budget, so other nodes would wait with it.
+        text = f"{describe(attempt)} follows one that failed, and waits for {listed(jobs)[:600]}. To evict them"
+        return _asking(repair, JOBS, text, attempt.eviction_token, shared=False)
     if context.now < repair.created + context.policy.drain.wait_for_jobs:
         return Ruling(Phase.QUEUED, JOBS, f"Waiting for jobs to finish: {listed(jobs)}.")
     text = f"{describe(attempt)} has waited remediator.policy.drain.waitForJobs for {listed(jobs)[:600]}. To evict them"
@@ -85,6 +89,15 @@ def consent(attempt: Attempt, repair: Repair, case: Case, context: Context) -> R
 
 def describe(attempt: Attempt) -> str:
     return f"The repair ({', '.join(attempt.repairs)}; disruption: {attempt.disruption})"
+
+
+def _cannot_repair(why: str, context: Context) -> Ruling:
+    """Where no repair would run anyway, a refusal needs no person, and lasts only as long as that mode."""
+    if context.policy.dry_run:
+        return Ruling(Phase.REFUSED, DRY_RUN, f"This is a dry run. The agent would refuse the repair: {why}")
+    if context.policy.fence_only:
+        return Ruling(Phase.REFUSED, FENCE_ONLY, f"remediator.fenceOnly is set. The agent would refuse a repair: {why}")
+    return Ruling(Phase.REFUSED, CANNOT_REPAIR, why)
 
 
 def _asking(repair: Repair, reason: str, text: str, token: str, shared: bool) -> Ruling:

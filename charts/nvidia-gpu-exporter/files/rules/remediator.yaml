@@ -46,7 +46,7 @@ rules:
       and what to do.
 
   # A fault that stays opens one repair after another. The first failure's alert goes on through them, so it pages once,
-  # unless a later one leaves the node held.
+  # unless a later one leaves the node held. In a dry run, an agent that does not answer has failed no repair.
   - alert: NvidiaRemediatorRepairFailed
     values: remediator.rules.failed
     defaults: {severity: critical}
@@ -58,6 +58,10 @@ rules:
           unless on (node) nvidia_remediator_node_given_up{hand_over="done"}
       ) or on (node) max by (namespace, node, repair, reason, held) (
         nvidia_remediator_repair_phase_start_timestamp_seconds{phase="Failed", reason!="Quarantined"}
+          unless (
+            nvidia_remediator_repair_phase_start_timestamp_seconds{held="false"}
+              and on (namespace) nvidia_remediator_dry_run == 1
+          )
           unless on (node) nvidia_remediator_node_given_up{hand_over="done"}
       )
     summary: The repair of {{ $labels.node }} has failed ({{ $labels.reason }})
