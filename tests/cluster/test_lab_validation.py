@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from exporter.host import gpu_history
 from remediator.cluster import names
 from tests.chart.helm import CHART, GPU, HOST, refusal
 from tests.chart.test_kubelet import image
@@ -67,6 +68,7 @@ def node(lab_node):
     # Helm keeps the CRD of a release that another test has removed.
     cluster.kubectl("delete", "crd", f"gpurepairs.{names.GROUP}", "--ignore-not-found", "--timeout=60s")
     lab_node.host.run("mkdir", "-p", "/var/verdict")
+    lab_node.host.run("rm", "-f", gpu_history.PATH)  # With another test's resets, the GPU would be a repeat offender.
     given = values(SPEC, image=image(images.EXPORTER))
     cluster.helm("install", GPU, CHART, *INSIDE, values=given)
     try:
@@ -79,7 +81,7 @@ def node(lab_node):
         cluster.helm("uninstall", GPU, *INSIDE)
         cluster.kubectl("delete", "crd", f"gpurepairs.{names.GROUP}", "--timeout=60s", check=False)
         cluster.kubectl("uncordon", NAME)
-        lab_node.host.run("rm", "-rf", "/var/verdict", "/var/lib/nvidia-gpu-remediator/gpu-history.json")
+        lab_node.host.run("rm", "-rf", "/var/verdict", gpu_history.PATH)
 
 
 def test_a_failing_pod_holds_the_node_and_a_passing_one_releases_it(node):

@@ -92,7 +92,8 @@ def offers(node, count):
     """Wait until the kubelet has this many GPUs allocatable."""
 
     def probe():
-        assert node.cluster.get("node", NAME)["status"]["allocatable"].get("nvidia.com/gpu") == str(count)
+        allocatable = node.cluster.get("node", NAME)["status"]["allocatable"]
+        assert allocatable.get("nvidia.com/gpu") == str(count), allocatable
         return True
 
     wait_for(f"{count} GPUs to be allocatable", probe, timeout=180)
@@ -129,6 +130,7 @@ def _daemon_set(name, label, container, script):
     shared = {"/run/nvidia": "DirectoryOrCreate", "/dev/nvidia0": "File"}
     if name == PLUGIN_POD:
         shared |= {"/var/lib/kubelet/device-plugins": "Directory", _REAL: "DirectoryOrCreate"}
+        shared["/dev/nvidia1"] = "File"  # NVIDIA's mock shows only the GPUs whose device files are there.
     volumes = [
         {"name": f"v{n}", "hostPath": {"path": path, "type": kind}} for n, (path, kind) in enumerate(shared.items())
     ]
