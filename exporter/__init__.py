@@ -2,6 +2,6 @@
 
 from exporter import aliases
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 aliases.install()
