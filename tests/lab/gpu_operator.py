@@ -9,13 +9,14 @@ The host is left with no driver library, nvidia-smi or toolkit of its own. The p
 
 import contextlib
 import json
+import tempfile
 from pathlib import Path
 
 from tests.host.node import DRIVER, DRIVER_ROOT, GPUS, LIB, VALIDATIONS
 from tests.lab import images, real_toolkit
 from tests.lab.cache import unavailable
 from tests.lab.node import NAME
-from tests.lab.process import wait_for
+from tests.lab.process import run, wait_for
 
 NAMESPACE = "gpu-operator"
 INSIDE = ("--namespace", NAMESPACE)
@@ -47,7 +48,7 @@ mkdir -p /tmp/tests/pods; cp /lab/*.py /tmp/tests/pods; cd /tmp
 {_HOLD_A_GPU}; exec python3 -m tests.pods.device_plugin GPU-0 GPU-1
 """
 _REAL_PLUGIN = f"""
-export LD_LIBRARY_PATH={_REAL} MOCK_NVML_CONFIG={STATE}/mock.yaml
+export LD_LIBRARY_PATH={_REAL} LD_PRELOAD={_REAL}/no-shutdown.so MOCK_NVML_CONFIG={STATE}/mock.yaml
 {_HOLD_A_GPU}; exec {_REAL}/nvidia-device-plugin --device-discovery-strategy=nvml
 """
 # Each DaemonSet's name, with the label that places it, its container's name, and what that runs.
@@ -107,11 +108,19 @@ def use_real_plugin(node, xid):
     if not node.host.exists(f"{_REAL}/nvidia-device-plugin"):
         node.host.write(f"{_REAL}/libnvidia-ml.so.1", (folder / "mock/libnvidia-ml.so").read_bytes())
         node.host.write(f"{_REAL}/nvidia-device-plugin", (folder / "bin/nvidia-device-plugin").read_bytes(), 0o755)
+        node.host.write(f"{_REAL}/no-shutdown.so", _without_shutdown())
     node.host.write(f"{STATE}/healthy.yaml", _mock_config())
     node.host.write(f"{STATE}/mock.yaml", _mock_config(failure={"mode": "ecc_uncorrectable", "xid": {"code": xid}}))
     label, container, _ = _PODS[PLUGIN_POD]
     node.cluster.kubectl("delete", "daemonset", PLUGIN_POD, "--cascade=foreground", *INSIDE)
     node.cluster.create([_daemon_set(PLUGIN_POD, label, container, _REAL_PLUGIN)], *INSIDE)
+
+
+def _without_shutdown():
+    """Return a library that keeps NVML open. The mock forgets a pending Xid when the plugin closes and reopens it."""
+    with tempfile.NamedTemporaryFile() as library:
+        run("gcc", "-shared", "-fPIC", "-xc", "-", "-o", library.name, input="int nvmlShutdown(void) { return 0; }")
+        return Path(library.name).read_bytes()
 
 
 def _mock_config(**first_gpu):
