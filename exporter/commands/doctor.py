@@ -142,8 +142,8 @@ def _inventory(report: Report) -> Iterator[str]:
     rows = {"GPUs": found or ("unknown" if gpus is None else "no compute GPU")}
     rows |= {name.replace("_", " "): version for name, version in report.components.items()}
     if owners := maybe(report.facts.owners) if report.facts else None:
-        rows |= {f"{part} owner": owner for part, owner in asdict(owners).items() if owner}
-    return (f"{name:<16}{plain(value)}" for name, value in rows.items())
+        rows |= {"driver owner": owners.driver, "toolkit owner": owners.toolkit}
+    return (f"{name:<16}{plain(value)}" for name, value in rows.items() if value)
 
 
 def _gpus(report: Report) -> tuple[PciDevice, ...] | None:

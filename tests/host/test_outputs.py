@@ -61,6 +61,17 @@ def test_a_healthy_node_fits_one_screen_even_if_every_subject_applies(node, caps
     assert max(map(len, lines)) <= 80
 
 
+@pytest.mark.parametrize("sees_gpus", [False, True])
+def test_doctor_in_a_container_that_was_given_no_gpu(bare, capsys, sees_gpus):
+    bare.write("/run/systemd/container", "lxc\n")
+    if sees_gpus:
+        bare.gpus()
+    assert main(["--host.root", str(bare.path)]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line[:16].strip() for line in lines if " owner " in line] == ["driver owner"]
+    assert lines[-1] == f"0 failed, 0 unknown, 0 passed, {len(CHECKS)} do not apply."
+
+
 def test_all_lists_every_check_under_its_subject(node, capsys):
     main(["--host.root", str(node.path), "--all"])
     blocks = [block.splitlines() for block in capsys.readouterr().out.split("\n\n")]
