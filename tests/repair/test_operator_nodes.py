@@ -79,7 +79,7 @@ def test_the_command_line_names_the_operators_client_and_how_to_stop_it(node, en
     assert apply(node, "--yes") == 1
     said = " ".join(capsys.readouterr().out.split())
     assert "pod gpu-operator/nvidia-device-plugin-daemonset-x7k2p" in said
-    assert "nvidia.com/gpu.deploy.device-plugin=false" in said
+    assert "nvidia.com/gpu.deploy.device-plugin=paused-for-driver-upgrade" in said  # false would leave our gpu pod
     node.remove("/proc/4242")
     assert apply(node, "--yes") == 0
 

@@ -27,8 +27,9 @@ MONITORS = (
 ANSWER = Step("Wait until every GPU answers", Await(("nvidia-smi", "-L"), "gpus"))
 _MOST_NAMED = 8
 _OPERATORS_CLIENTS = (
-    "To stop one of the GPU Operator's pods, set its nvidia.com/gpu.deploy.* label on this node to false, and back to "
-    "true afterwards: `kubectl label node NODE --overwrite nvidia.com/gpu.deploy.device-plugin=false`."
+    "To stop one of the GPU Operator's pods, pause its nvidia.com/gpu.deploy.* label on this node, and set it back to "
+    "true afterwards. This stops the device plugin and the exporter's gpu pod: "
+    "`kubectl label node NODE --overwrite nvidia.com/gpu.deploy.device-plugin=paused-for-driver-upgrade`."
 )
 
 
