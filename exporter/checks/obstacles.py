@@ -6,9 +6,9 @@ them, so that all three name one cause.
 
 import posixpath
 import shlex
-from dataclasses import dataclass
 
 from exporter.checks import commands
+from exporter.frozen import frozen
 from exporter.host import modprobe
 from exporter.host.facts import Facts, Kernel, known, maybe
 from exporter.host.facts.boot import Boot, FailedBuild, Initramfs, ModuleRule
@@ -21,7 +21,7 @@ _FIRMWARE_PACKAGES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Explanation:
     reason: str  # a clause, such as "kernel 6.8.0-52-generic has no nvidia module"
     advice: str = ""  # whole sentences

@@ -1,10 +1,11 @@
 """One pass of the catalogue over one set of facts."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from exporter.checks.catalogue import CHECKS, SUBJECTS
 from exporter.checks.verdict import Check, Verdict, skipped
+from exporter.frozen import frozen
 from exporter.host.facts import Facts, maybe
 from exporter.host.packages import toolkit_packages
 from exporter.host.root import UnreadableError
@@ -14,7 +15,7 @@ _MAX_EVIDENCE = 12
 _MAX_TEXT = 600
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     verdicts: tuple[Verdict, ...]  # in the catalogue's order
     facts: Facts | None = None  # None when no recent pass has finished

@@ -6,11 +6,11 @@ None of them has a rule of its own. What cannot be read counts as unsafe.
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from exporter.checks import commands, obstacles
 from exporter.checks.containerd import harmful_template
+from exporter.frozen import frozen
 from exporter.host import hardware, versions
 from exporter.host.facts import Facts, Kernel, LoadedModule, RuntimeState, Unknown, known, maybe
 from exporter.host.root import UnreadableError
@@ -61,7 +61,7 @@ _CONSEQUENCES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Objection:
     cause: Cause
     reason: str  # a clause, such as "kernel 6.8.0-52-generic has no nvidia module"

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from exporter.checks import toolkit
 from exporter.checks.verdict import Verdict, failed, passed, skipped, warned
+from exporter.frozen import frozen
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.toolkit import CLI, CTK, RUNTIME, ToolkitConfig
 from exporter.host.paths import TOOLKIT_CONFIG
@@ -16,7 +16,7 @@ _FINDS_LDCONFIG_TWIN = (1, 15)
 _REFUSES_CONTAINER_LDCONFIG = (1, 17, 3)
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     table: str
     key: str
@@ -26,7 +26,7 @@ class Setting:
         return f"{self.key} = {json.dumps(self.value)} under [{self.table}]"
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     summary: str
     remedy: Setting | str  # the right setting where that is certain, or else what a person does

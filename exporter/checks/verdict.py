@@ -1,9 +1,9 @@
 """What a check says, and the shape of a row in the catalogue."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host.facts import Facts
 from exporter.host.paths import Files
 
@@ -18,7 +18,7 @@ Impact = Literal["alert_only", "deferrable", "urgent"]
 DISRUPTIONS: tuple[Disruption, ...] = ("none", "runtime_restart", "drain", "reboot")  # from the least to the most
 
 
-@dataclass(frozen=True)
+@frozen
 class Device:
     """This is a NIC, a PCIe link, a DIMM, a disk or a sensor that is at fault."""
 
@@ -26,7 +26,7 @@ class Device:
     gpus: tuple[str, ...] = ()  # those that it serves
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     status: Status
     summary: str
@@ -39,7 +39,7 @@ class Verdict:
     devices: tuple[Device, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Condition:
     """When a check applies. `unmet` gives the reason to skip it, or ""."""
 
@@ -47,7 +47,7 @@ class Condition:
     unmet: Callable[[Facts], str]
 
 
-@dataclass(frozen=True)
+@frozen
 class RepairKind:
     """What a step of a plan counts as. The controller's policy allows or forbids each kind by its name."""
 
@@ -57,7 +57,7 @@ class RepairKind:
     needs_approval: bool = False  # in the default policy
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     name: str
     meaning: str

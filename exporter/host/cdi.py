@@ -9,9 +9,10 @@ import operator
 import posixpath
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from exporter.frozen import frozen
 from exporter.host import cdi_refresh, cdi_requests, toolkit
 from exporter.host.facts import Cdi, CdiSpec, DeviceNumber, attempt
 from exporter.host.facts.toolkit import NEWER_FIELDS
@@ -23,7 +24,7 @@ _MAX_ITEMS = 20_000  # YAML aliases can make a small file describe millions
 _DRIVER_VERSION = re.compile(r"(?:/lib(?:cuda|nvidia-ml)\.so\.|^--host-driver-version=)([0-9]{3,4}(?:\.[0-9]+){1,2})$")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Document:
     kind: str = ""
     invalid: str = ""

@@ -4,8 +4,9 @@ import posixpath
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from exporter.frozen import frozen
 from exporter.host import (
     binaries,
     containerd_config,
@@ -28,7 +29,7 @@ _PACKAGES = ("containerd", "containerd.io", "moby-containerd")
 _OPERATOR_TOOLKIT_PID = "/run/nvidia/toolkit/toolkit.pid"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Bundled:
     """Where a Kubernetes distribution keeps a containerd that we diagnose and never edit."""
 

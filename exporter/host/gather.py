@@ -1,9 +1,10 @@
 """One look at a node: every reader, each on its own, so that a failure costs only its part of the facts."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
+from exporter.frozen import frozen
 from exporter.host import (
     boot,
     boot_state,
@@ -50,7 +51,7 @@ from exporter.host.root import Root, UnreadableError
 _RECENT_SECONDS = 240  # less than any alert on it waits, so that one stray line raises none
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     root: Path = Path("/")
     expected: Expected = field(default_factory=Expected)

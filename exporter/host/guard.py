@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, field, fields
 from typing import Any
 
+from exporter.frozen import frozen
 from exporter.host.root import Root, UnreadableError
 
 PATH = "/var/lib/nvidia-gpu-remediator/guard.json"
@@ -15,7 +16,7 @@ OUTCOMES = ("succeeded", "failed", "cancelled")
 _VERSION = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class GuardState:
     decision: str = "nothing"
     reason: str = ""  # one word that says why it waits or refuses

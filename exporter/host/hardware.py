@@ -4,8 +4,7 @@ A limit stands here only where it is certain: an id that no row covers is taken 
 branches are those in which the README of NVIDIA's open kernel modules first lists a GPU of the generation.
 """
 
-from dataclasses import dataclass
-
+from exporter.frozen import frozen
 from exporter.host import versions
 from exporter.host.facts import Flavour
 
@@ -20,7 +19,7 @@ LAST_PROPRIETARY_BRANCH = 610  # from 615 on there is only the open module
 _FIRST_LISTED_IN = {0x2335: 550, 0x233B: 565}  # H200, H200 NVL
 
 
-@dataclass(frozen=True)
+@frozen
 class Generation:
     name: str
     first_id: int

@@ -6,8 +6,8 @@ the stage. A pod that waits for an earlier one logs errors as a matter of course
 
 import re
 import time
-from dataclasses import dataclass
 
+from exporter.frozen import frozen
 from exporter.host import pod_causes, pod_logs, system
 from exporter.host.facts.owners import LoggedError, Progress, Stage
 from exporter.host.owners import DRIVER_POD, TOOLKIT_POD, VALIDATIONS, VALIDATOR_POD, driver_is_mounted
@@ -26,7 +26,7 @@ _CLEANING_UP = re.compile(r"(?:Stopping|Unloading|Unmounting) NVIDIA|Caught sign
 _WAITING = re.compile(r"retrying after|^error running command")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stage:
     name: Stage
     files: tuple[str, ...]  # any of them ends the stage

@@ -5,9 +5,9 @@ A file's times cannot tell a first installation from an upgrade, since both writ
 
 import contextlib
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 
+from exporter.frozen import frozen
 from exporter.host.root import MIB, Root, UnreadableError
 
 _LARGEST_LOG = 64 * MIB
@@ -19,7 +19,7 @@ _PACMAN = re.compile(rf"\[{_TIME}\] \[ALPM\] (?P<verb>installed|upgraded|downgra
 _LOGS = ("/var/log/dpkg.log", "/var/log/dnf.rpm.log", "/var/log/pacman.log")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Event:
     time: float
     package: str

@@ -1,8 +1,8 @@
 """The files on a host that repairs edit. The catalogue lists them by check, and the planners write to them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
+from exporter.frozen import frozen
 from exporter.host.facts import Facts, maybe
 
 NOUVEAU_BLACKLIST = "/etc/modprobe.d/blacklist-nouveau.conf"
@@ -25,7 +25,7 @@ def nothing(facts: Facts) -> tuple[str, ...]:
     return ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Files:
     """A kind of file, given by glob patterns, or by a function where only the node can tell the paths."""
 

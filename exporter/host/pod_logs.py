@@ -8,8 +8,8 @@ import json
 import re
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from exporter.frozen import frozen
 from exporter.host.facts.owners import LoggedError
 from exporter.host.root import Root, UnreadableError
 
@@ -46,14 +46,14 @@ _SECRETS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Pod:
     namespace: str
     name: str
     directory: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     """One run of one container."""
 
@@ -64,7 +64,7 @@ class Log:
     age: float  # seconds since it was last written
 
 
-@dataclass(frozen=True)
+@frozen
 class Cause:
     """A failure that is known by a line in a log."""
 

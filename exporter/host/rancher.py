@@ -3,9 +3,9 @@
 import posixpath
 import re
 import tomllib
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host import kubelet_runtime, services, yaml_settings
 from exporter.host.facts import Service, Template
 from exporter.host.root import Root, UnreadableError
@@ -25,7 +25,7 @@ _BASE = re.compile(r"""\{\{-?\s*template\s+"base"\s""")
 _NVIDIA_TABLE = re.compile(r"""^\s*\[[^\n]*\.runtimes\.["']?nvidia["']?(\.options)?\s*\]""", re.M)
 
 
-@dataclass(frozen=True)
+@frozen
 class Installation:
     name: Name
     service: Service

@@ -7,9 +7,9 @@ stores the same package headers, and five fields of those are all that we need.
 import struct
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from typing import BinaryIO
 
+from exporter.frozen import frozen
 from exporter.host.root import MIB, Root, UnreadableError
 
 DIRECTORIES = ("/usr/lib/sysimage/rpm", "/var/lib/rpm")
@@ -18,7 +18,7 @@ _HEAD = 128 * 1024  # a header's index comes first, and these fields lead its da
 _MAX_SIZE = 2048 * MIB
 
 
-@dataclass(frozen=True)
+@frozen
 class Rpm:
     name: str
     epoch: int

@@ -4,9 +4,10 @@ The chart reads a copy, which `make generate` writes.
 """
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host import hardware, models
 from exporter.host.facts import PciDevice
 
@@ -14,7 +15,7 @@ VGA, THREE_D, OTHER_DISPLAY, ACCELERATOR = 0x0300, 0x0302, 0x0380, 0x1200
 GPU_CLASSES = (VGA, THREE_D, OTHER_DISPLAY, ACCELERATOR)
 
 
-@dataclass(frozen=True)
+@frozen
 class Archive:
     """Packages in a vendor's apt repository. A host that has any repository under `home` keeps that one."""
 
@@ -26,7 +27,7 @@ class Archive:
     packages: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Stack:
     """A kernel module and the tools that go with it."""
 
@@ -40,20 +41,20 @@ class Stack:
     first_kernel: Mapping[int, str] = field(default_factory=dict)  # the oldest whose own module drives a device
 
 
-@dataclass(frozen=True)
+@frozen
 class ListCommand:
     argv: tuple[str, ...]
     proof: str  # a regular expression that its output matches at least once for each working GPU
 
 
-@dataclass(frozen=True)
+@frozen
 class Mount:
     path: str  # the same on the node and in the pod
     read_only: bool = False
     create: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class DevicePlugin:
     image: str
     args: tuple[str, ...] = ()
@@ -62,7 +63,7 @@ class DevicePlugin:
     architecture: str = ""  # Kubernetes's name for the only one that the image is built for
 
 
-@dataclass(frozen=True)
+@frozen
 class Vendor:
     name: str  # as flags, labels and chart values spell it
     title: str

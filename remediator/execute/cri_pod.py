@@ -8,8 +8,8 @@ import os
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from exporter.frozen import frozen
 from exporter.host.cri import rpc
 from exporter.host.cri.wire import Fields, Message, entries
 from exporter.host.root import Root
@@ -25,7 +25,7 @@ _HOST_NETWORK: Fields = {1: 2, 2: 1}  # NamespaceOption: the node's network, and
 _SANDBOX_READY, _CONTAINER_EXITED = 0, 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Pod:
     socket: str
     image: str

@@ -4,11 +4,12 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from exporter.checks.catalogue import BY_NAME
 from exporter.checks.report import Report, evaluate
 from exporter.checks.verdict import Disruption
+from exporter.frozen import frozen
 from exporter.host import gather, system
 from exporter.host.facts import Facts, History, maybe
 from remediator.errors import BusyError, RefusedError, RepairError
@@ -35,7 +36,7 @@ class ChangedError(RepairError):
         self.plan = plan
 
 
-@dataclass(frozen=True)
+@frozen
 class Acknowledged:
     faults: tuple[str, ...]
     history: History

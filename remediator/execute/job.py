@@ -8,6 +8,7 @@ from typing import Any
 
 from exporter.checks.owned_driver import CONTAINER_SMI
 from exporter.checks.report import Report, evaluate
+from exporter.frozen import frozen
 from exporter.host.facts import Facts
 from exporter.host.gather import Settings
 from exporter.host.root import Root
@@ -23,7 +24,7 @@ Watch = Callable[[Run, str], None]  # hears every change of the run with "", and
 _SHOWN_LINES = 15
 
 
-@dataclass(frozen=True)
+@frozen
 class StepTimeouts:
     """These are all the deadlines, in seconds."""
 

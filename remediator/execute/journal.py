@@ -8,10 +8,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from typing import Any, Literal
 
 from exporter.checks.verdict import Disruption
+from exporter.frozen import frozen
 from exporter.host.root import MIB, Root, UnreadableError
 from remediator.errors import BusyError, RepairError
 from remediator.execute import files, stored
@@ -34,7 +35,7 @@ State = Literal["running", "awaiting_reboot", "rebooting", "verifying", "succeed
 StepState = Literal["pending", "running", "done", "skipped", "failed"]
 
 
-@dataclass(frozen=True)
+@frozen
 class StepRecord:
     step: Step
     state: StepState = "pending"
@@ -45,7 +46,7 @@ class StepRecord:
         return self.step.summary
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     id: str  # a serial number
     label: str

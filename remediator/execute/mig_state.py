@@ -3,8 +3,9 @@
 import json
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
+from exporter.frozen import frozen
 from exporter.host import services, system
 from exporter.host.facts import attempt, maybe
 from exporter.host.root import Root
@@ -17,7 +18,7 @@ _UNIT = "nvidia-mig-manager.service"
 _DEFAULT_CONFIG = "/etc/nvidia-mig-manager/config.yaml"
 
 
-@dataclass(frozen=True)
+@frozen
 class Instance:
     """This is a GPU instance, with the profiles of its compute instances."""
 
@@ -29,7 +30,7 @@ class Instance:
 Layout = tuple[Instance, ...]  # of a GPU in MIG mode, in the order of their slices
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """This is what a run found before its first change."""
 

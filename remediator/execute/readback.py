@@ -7,8 +7,8 @@ or nvidia-smi.
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from exporter.frozen import frozen
 from exporter.host.root import UnreadableError
 from remediator.execute import files, survey
 from remediator.execute.job import Job
@@ -18,7 +18,7 @@ from remediator.plan.actions import Argv, digest
 _PERSISTENCE = ("--query-gpu=pci.bus_id,persistence_mode", "--format=csv,noheader")
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """This is how one thing stands after a rollback."""
 

@@ -5,8 +5,10 @@ A version that only a refreshed package index can tell stands as a blank, such a
 """
 
 import hashlib
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import Any, Literal
+
+from exporter.frozen import frozen
 
 Argv = tuple[str, ...]
 Wanted = tuple[tuple[str, str], ...]  # package names, each with its upstream version or ""
@@ -24,37 +26,37 @@ def digest(text: str | None) -> str:
     return "absent" if text is None else hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     argv: Argv
 
 
-@dataclass(frozen=True)
+@frozen
 class Execute(Command):
     seconds: int = 120
     optional: bool = False  # a failure does not end the repair
     if_installed: bool = False  # skipped on a host without the program
 
 
-@dataclass(frozen=True)
+@frozen
 class Write:
     path: str
     text: str
     was: str = ""  # the digest of the content that the plan saw; the planner fills it in
 
 
-@dataclass(frozen=True)
+@frozen
 class Pin(Write):
     """Write a file whose text may hold blanks."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Remove:
     path: str
     was: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Download:
     path: str
     url: str
@@ -65,7 +67,7 @@ class Download:
     optional: bool = False  # the file that is there may serve
 
 
-@dataclass(frozen=True)
+@frozen
 class Manage(Command):
     """A package manager's command that installs nothing."""
 
@@ -74,7 +76,7 @@ class Manage(Command):
     reverts: str = ""  # a repository's file, put back as it was if the command fails
 
 
-@dataclass(frozen=True)
+@frozen
 class Choose(Command):
     """Find the newest version on offer that fits, and fill in the blanks."""
 
@@ -88,7 +90,7 @@ class Choose(Command):
     modules: tuple[str, ...] = field(default=(), metadata=ADDED)  # prebuilt ones that must exist for that version
 
 
-@dataclass(frozen=True)
+@frozen
 class Fetch(Command):
     """Download packages, and so prove that they are available, remove nothing unrelated and add no kernel."""
 
@@ -99,21 +101,21 @@ class Fetch(Command):
     modules: Wanted = field(default=(), metadata=ADDED)  # prebuilt ones, each with the driver that it must be built for
 
 
-@dataclass(frozen=True)
+@frozen
 class Install(Command):
     manager: str
     packages: Wanted
     optional: bool = field(default=False, metadata=ADDED)  # skipped if its Fetch was
 
 
-@dataclass(frozen=True)
+@frozen
 class Build(Command):
     """Build with DKMS, unless the kernel has a fitting module by then."""
 
     kernel: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Autoinstall(Command):
     """Have DKMS build all that it knows, unless it has built this module by then."""
 
@@ -121,7 +123,7 @@ class Autoinstall(Command):
     module: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe(Command):
     """Have a vendor's own tool list its GPUs."""
 
@@ -129,7 +131,7 @@ class Probe(Command):
     gpus: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Pause(Command):
     """Stop those of the units that run, and make sure that nothing else holds a GPU."""
 
@@ -137,39 +139,39 @@ class Pause(Command):
     spared: tuple[str, ...] = field(default=(), metadata=ADDED)  # GPUs whose jobs may carry on
 
 
-@dataclass(frozen=True)
+@frozen
 class Restore(Command):
     """Bring back whatever this repair stopped or unloaded."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Unload(Command):
     modules: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Load(Command):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Reset(Command):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Await(Command):
     what: Literal["gpus", "fabric"]
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitDriverPod(Command):
     """Wait until the GPU Operator's driver pod has built and loaded the driver."""
 
     seconds: int
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartPod(Command):
     """Wait for the checks to pass, while the controller restarts a pod. The command is a person's way to do that."""
 
@@ -177,7 +179,7 @@ class RestartPod(Command):
     seconds: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark:
     """Record that the Xids from before the reset are dealt with."""
 
@@ -185,14 +187,14 @@ class Mark:
     addresses: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Quarantine:
     path: str
     addresses: tuple[str, ...]
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Arm:
     """Leave a timer on the host that puts the files back and restarts the unit, unless the restart is confirmed."""
 
@@ -201,7 +203,7 @@ class Arm:
     files: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Restart(Command):
     unit: str
     runtime: Literal["", "containerd", "k3s", "rke2"] = ""  # a runtime that was stopped on purpose stays stopped
@@ -210,7 +212,7 @@ class Restart(Command):
     handler: str = field(default="", metadata=ADDED)  # the one that it must have then
 
 
-@dataclass(frozen=True)
+@frozen
 class Activate(Command):
     """Start, reload or restart Docker or CRI-O, and ask it whether it runs on its config. If not, roll back."""
 
@@ -221,7 +223,7 @@ class Activate(Command):
     may_start: bool = False  # restart it even if it was stopped on purpose
 
 
-@dataclass(frozen=True)
+@frozen
 class Generate(Command):
     """Write the CDI spec, through nvidia-cdi-refresh if the host has that by then."""
 
@@ -229,12 +231,12 @@ class Generate(Command):
     direct: bool = field(default=False, metadata=ADDED)  # run this very command, even beside nvidia-cdi-refresh
 
 
-@dataclass(frozen=True)
+@frozen
 class Reboot(Command):
     module: str = ""  # what DKMS must have built for the next kernel, where that is not NVIDIA's driver
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreMig(Command):
     """Create again the MIG instances that these GPUs had when the run began."""
 

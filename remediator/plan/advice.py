@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from exporter.checks.catalogue import BY_NAME
 from exporter.checks.report import Report
+from exporter.frozen import frozen
 from remediator.plan import actions
 from remediator.plan.model import Plan, Step
 
@@ -23,7 +24,7 @@ _WAIT_FOR_JOBS = "# Wait until the GPU work has ended, and run `doctor` again. N
 _UNATTENDED_OPTIONS = ("--yes", "--assumeyes", "--non-interactive", "--no-block", "--setopt=exit_on_lock=True")
 
 
-@dataclass(frozen=True)
+@frozen
 class Advice:
     fix: str  # the `apply` command, or else why there is none
     by_hand: tuple[str, ...] = ()  # the same repair as shell commands; a step that is no command is a comment

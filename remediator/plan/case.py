@@ -1,24 +1,25 @@
 """All that a plan is made from: the checks' facts, what only repairs need to know, and what the user asked for."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from exporter.checks.report import Report
+from exporter.frozen import frozen
 from exporter.host.facts import Facts, Flavour, RuntimeState, Unknown
 from remediator.plan.nvidia.sources import Source
 
 OWNED_SPEC = "/var/run/cdi/nvidia.yaml"
 
 
-@dataclass(frozen=True)
+@frozen
 class PackageFile:
     path: str
     name: str
     version: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RepairOptions:
     flavour: Flavour = ""
     min_branch: int | None = None
@@ -43,7 +44,7 @@ class RepairOptions:
     driver_only: bool = False  # install nothing that only containers need
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     """A repair that failed, and that nobody has acknowledged."""
 
@@ -55,7 +56,7 @@ class Attempt:
     held_by_any: bool = False  # the driver itself refused, so a process on any GPU may have been the cause
 
 
-@dataclass(frozen=True)
+@frozen
 class Holder:
     pid: int
     name: str
@@ -69,7 +70,7 @@ class Holder:
         return f"{self.name} (pid {self.pid}{f', {self.unit}' if self.unit else ''})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Mig:
     """This is what files tell of the node's MIG instances, without asking the driver."""
 
@@ -78,7 +79,7 @@ class Mig:
     inherited: bool = False  # a failed repair has recorded instances, which the next one must bring back
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     architecture: str = "x86_64"
     files: Mapping[str, str | Unknown] = field(default_factory=dict)  # those that a repair may edit, if they exist
@@ -98,7 +99,7 @@ class Survey:
     boot_id: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     facts: Facts
     report: Report

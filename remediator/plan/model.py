@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from exporter.checks.catalogue import REPAIR_KINDS
 from exporter.checks.verdict import DISRUPTIONS, Disruption, Verdict
+from exporter.frozen import frozen
 from remediator.plan.actions import Action, Command, Download, Remove, stored_fields, stored_name
 
 REPAIRS = {name: kind.summary for name, kind in REPAIR_KINDS.items()}
@@ -20,7 +21,7 @@ def exceeds(disruption: Disruption, admitted: Disruption) -> bool:
     return DISRUPTIONS.index(disruption) > DISRUPTIONS.index(admitted)
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     summary: str
     action: Action
@@ -49,7 +50,7 @@ def part_of(repair: str, steps: Iterable[Step]) -> list[Step]:
     return [replace(step, repair=step.repair or repair) for step in steps]
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     steps: tuple[Step, ...] = ()
     findings: tuple[Verdict, ...] = ()  # the failures that were asked about

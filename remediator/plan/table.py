@@ -4,17 +4,17 @@ What a repair depends on, may edit and costs stands in the check's row in export
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from exporter.checks import catalogue as checks
 from exporter.checks.rows.toolkit import TOOLKIT_CONFIG_BROKEN
+from exporter.frozen import frozen
 from remediator.plan.case import Case
 from remediator.plan.model import Step
 from remediator.plan.nvidia import boot, pods, quarantine, stack
 from remediator.plan.runtimes import table as runtimes
 
 
-@dataclass(frozen=True)
+@frozen
 class Planner:
     """`steps` is called once if any of `checks` is to be repaired. It may raise RefusedError."""
 

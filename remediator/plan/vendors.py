@@ -1,9 +1,10 @@
 """What each row of the vendor table means to a plan: its recipe, and its share of a node with several vendors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from exporter.checks.report import evaluate
+from exporter.frozen import frozen
 from exporter.host import vendors
 from exporter.host.facts import Facts, Pci, PciDevice, known, maybe
 from exporter.host.vendors import ListCommand, Vendor
@@ -15,7 +16,7 @@ from remediator.plan.nvidia import fresh_driver, sources, stack
 from remediator.plan.provision import stacks
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     """Both planners give nothing where all is in place, and raise RefusedError."""
 

@@ -1,10 +1,10 @@
 """Turns what is wrong with each device into one verdict. A device that cannot be read costs only itself."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import TypeVar
 
 from exporter.checks.verdict import Device, Verdict, passed
+from exporter.frozen import frozen
 from exporter.host.facts import Facts, known, maybe
 from exporter.host.facts.health import Health, Logged
 from exporter.host.root import UnreadableError
@@ -14,7 +14,7 @@ T = TypeVar("T")
 _MOST_IN_A_SUMMARY = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     names: tuple[str, ...]  # the device's usual name, and then its others; none for the machine as a whole
     text: str

@@ -4,10 +4,9 @@ Each part of `Facts` is read on its own, and is `Unknown` when that fails, so on
 need it. None means "there is none". Paths are the host's own. No field holds text that could be a secret.
 """
 
-# ruff: noqa: RUF009 (every default is a frozen dataclass)
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.gpu.health import Finding
 from exporter.host.facts.base import T, Unknown, attempt, known, maybe
 from exporter.host.facts.boot import Boot
@@ -63,7 +62,7 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Expected:
     """The --expect.* flags, and the checks that are switched off."""
 
@@ -79,7 +78,7 @@ class Expected:
     ignored_devices: tuple[str, ...] = ()  # in lower case
 
 
-@dataclass(frozen=True)
+@frozen
 class PciDevice:
     address: str  # "0000:3b:00.0"
     vendor: int
@@ -94,7 +93,7 @@ class PciDevice:
         return self.address.rpartition(".")[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Pci:
     gpus: tuple[PciDevice, ...] = ()  # the NVIDIA GPUs that we count
     switches: tuple[PciDevice, ...] = ()  # NVSwitches that are not passed through
@@ -110,7 +109,7 @@ class Pci:
         return self.gpus + self.unwatched
 
 
-@dataclass(frozen=True)
+@frozen
 class Fabric:
     board: Literal["nvswitch", "nvlink5"]
     service: Service
@@ -120,7 +119,7 @@ class Fabric:
     ib_umad: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuState:
     """One GPU as nvidia-smi sees it. A text is "" where the driver has no answer."""
 
@@ -143,7 +142,7 @@ class GpuState:
     findings: tuple[Finding, ...] = ()  # one for each sign of exporter/gpu/health.py that its values can show
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     """Something that the kernel log says, and that no repair has marked as dealt with."""
 
@@ -160,21 +159,21 @@ class Fault:
     uuid: str = ""  # of the GPU, if the log names it
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelLog:
     unresolved: tuple[Fault, ...] = ()  # Xids that call for a reset or a reboot
     other: tuple[Fault, ...] = ()
     suspect: tuple[Fault, ...] = ()  # Xids and SXids that call for a person
 
 
-@dataclass(frozen=True)
+@frozen
 class Quarantine:
     address: str  # "" for the node as a whole
     reason: str
     serial: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class History:
     """What repairs have left for the checks."""
 
@@ -182,7 +181,7 @@ class History:
     quarantined: tuple[Quarantine, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Facts:
     """The defaults describe a node with nothing on it."""
 

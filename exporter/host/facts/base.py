@@ -2,15 +2,15 @@
 
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
+from exporter.frozen import frozen
 from exporter.host.root import UnreadableError
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Unknown:
     reason: str
 

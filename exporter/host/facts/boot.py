@@ -1,14 +1,14 @@
 """Facts about what a boot has to restore, and why the driver did not load."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host.facts.base import Unknown
 
 BuildProblem = Literal["disk", "memory", "tool", "compiler", "realtime", "headers", "signing", "kernel", "other"]
 
 
-@dataclass(frozen=True)
+@frozen
 class ModuleRule:
     """This is a setting that keeps a module from loading."""
 
@@ -20,7 +20,7 @@ class ModuleRule:
     since_boot: bool = False  # the file was written after this boot began
 
 
-@dataclass(frozen=True)
+@frozen
 class FailedBuild:
     """This is a build of the module whose log ends in an error."""
 
@@ -36,7 +36,7 @@ class FailedBuild:
     inputs_changed: bool = False  # so that another build may end differently
 
 
-@dataclass(frozen=True)
+@frozen
 class Initramfs:
     """This is the image of the kernel that boots next."""
 
@@ -46,7 +46,7 @@ class Initramfs:
     has_room: bool = True  # its file system can hold a second copy, as a rebuild needs
 
 
-@dataclass(frozen=True)
+@frozen
 class Devices:
     """This says what CUDA lacks under a loaded driver, and whether its first use would bring that about."""
 
@@ -59,7 +59,7 @@ class Devices:
     slurm: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Autoload:
     """This is a module that is configured to load at boot, and is not loaded."""
 
@@ -68,7 +68,7 @@ class Autoload:
     installed: bool = True  # the running kernel has its file
 
 
-@dataclass(frozen=True)
+@frozen
 class LicenceDaemon:
     """This is nvidia-gridd, which leases a vGPU's licence."""
 
@@ -78,7 +78,7 @@ class LicenceDaemon:
     has_token: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Boot:
     rules: tuple[ModuleRule, ...] | Unknown = ()
     gpu_exclusion: str | Unknown = ""  # the file that tells the driver to leave some GPUs alone

@@ -1,8 +1,8 @@
 """Facts about containerd, on its own or inside a Kubernetes distribution."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host.facts.base import Unknown
 from exporter.host.facts.cri import CriStatus
 from exporter.host.facts.system import Service
@@ -10,7 +10,7 @@ from exporter.host.facts.system import Service
 Distribution = Literal["containerd", "k3s", "rke2", "microk8s", "k0s"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Handler:
     """One of containerd's runtimes, which a pod asks for through its RuntimeClass."""
 
@@ -21,7 +21,7 @@ class Handler:
     name: str = "nvidia"
 
 
-@dataclass(frozen=True)
+@frozen
 class ContainerdConfig:
     """The config with its imports, merged as the installed containerd would, or as the running one has."""
 
@@ -43,7 +43,7 @@ class ContainerdConfig:
         return next((handler for handler in (self.handler, *self.handlers) if handler and handler.name == name), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Template:
     path: str
     # bare: only `imports` and `version = 2`. duplicate: extends the base, and repeats the nvidia table that it emits.
@@ -51,7 +51,7 @@ class Template:
     kind: Literal["bare", "extends_base", "duplicate", "partial", "own"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Containerd:
     distribution: Distribution
     service: Service
@@ -78,7 +78,7 @@ class Containerd:
         return self.distribution in ("k3s", "rke2")
 
 
-@dataclass(frozen=True)
+@frozen
 class RuntimeState:
     """What only a running host can tell of the container runtime's service. "" where it could not."""
 

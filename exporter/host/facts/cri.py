@@ -1,10 +1,11 @@
 """What a running container runtime says of itself over CRI."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class CriHandler:
     """A runtime handler, which is what a RuntimeClass names. Some runtimes tell only its name."""
 
@@ -14,7 +15,7 @@ class CriHandler:
     systemd_cgroup: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class CriStatus:
     socket: str
     # stopped: nothing listens on the socket. no_cri: the runtime answers, but does not serve CRI.

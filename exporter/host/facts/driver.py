@@ -1,20 +1,20 @@
 """Facts about NVIDIA's kernel module and libraries."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host.facts.base import Unknown
 
 Flavour = Literal["open", "proprietary", ""]
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadedModule:
     version: str
     flavour: Flavour = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class ModuleFile:
     path: str
     name: str  # what modprobe calls it: "nvidia", or Debian's "nvidia-current"
@@ -26,14 +26,14 @@ class ModuleFile:
     uses_firmware: bool = False  # it names GSP firmware files
 
 
-@dataclass(frozen=True)
+@frozen
 class Kernel:
     release: str
     module: ModuleFile | None
     headers: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class DkmsModule:
     name: str
     version: str
@@ -42,14 +42,14 @@ class DkmsModule:
     has_source: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Library:
     name: str  # "libcuda.so.1"
     path: str  # with symlinks followed
     version: str  # "" if the file's name does not tell
 
 
-@dataclass(frozen=True)
+@frozen
 class Libraries:
     found: tuple[Library, ...] = ()
     missing: tuple[str, ...] = ()

@@ -1,7 +1,6 @@
 """Facts about Docker, Podman and CRI-O."""
 
-from dataclasses import dataclass
-
+from exporter.frozen import frozen
 from exporter.host.facts.base import Unknown
 from exporter.host.facts.cri import CriStatus
 from exporter.host.facts.system import Service
@@ -9,7 +8,7 @@ from exporter.host.facts.system import Service
 NVIDIA = "nvidia"  # the name under which an engine knows NVIDIA's runtime
 
 
-@dataclass(frozen=True)
+@frozen
 class OciRuntime:
     """A runtime that Docker or CRI-O knows by name."""
 
@@ -23,7 +22,7 @@ class OciRuntime:
         return self.name == NVIDIA or "nvidia-container-runtime" in self.path
 
 
-@dataclass(frozen=True)
+@frozen
 class DockerConfig:
     """What dockerd would start with: daemon.json together with the flags in its unit."""
 
@@ -37,7 +36,7 @@ class DockerConfig:
     data_root: str = "/var/lib/docker"
 
 
-@dataclass(frozen=True)
+@frozen
 class DockerDaemon:
     """What the running daemon says of itself."""
 
@@ -48,7 +47,7 @@ class DockerDaemon:
     cdi: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Docker:
     """The system's Docker daemon. A snap or a rootless one is another daemon, with a config of its own."""
 
@@ -68,7 +67,7 @@ class Docker:
     containers_on_nvidia: int | Unknown = 0  # those that restart by themselves; counted only if that runtime is absent
 
 
-@dataclass(frozen=True)
+@frozen
 class Podman:
     version: str = ""
     used: bool = False  # root has run it
@@ -80,7 +79,7 @@ class Podman:
     hook_directories: tuple[str, ...] | Unknown = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class CrioConfig:
     """crio.conf with its drop-ins, merged as CRI-O would."""
 
@@ -93,7 +92,7 @@ class CrioConfig:
     socket: str = "/var/run/crio/crio.sock"
 
 
-@dataclass(frozen=True)
+@frozen
 class Crio:
     service: Service
     config: CrioConfig | Unknown = CrioConfig()
@@ -107,7 +106,7 @@ class Crio:
     unread_hook: str = ""  # the GPU Operator's OCI hook, if it lies in a directory that hooks_dir leaves out
 
 
-@dataclass(frozen=True)
+@frozen
 class OciHook:
     """A file that has Podman or CRI-O run NVIDIA's hook before a container starts."""
 
@@ -117,7 +116,7 @@ class OciHook:
     program_exists: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Engines:
     docker: Docker | Unknown | None = None
     podman: Podman | Unknown | None = None

@@ -1,9 +1,9 @@
 """What has happened to each GPU."""
 
-from dataclasses import dataclass
+from exporter.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuEvent:
     """One GPU's fault, and what was done about it."""
 

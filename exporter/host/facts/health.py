@@ -4,9 +4,9 @@ Nothing here changes on a healthy node at work, so traffic and the time of day a
 earlier readings, a single look leaves it at its default.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host.facts.base import Unknown
 
 DOWN, INIT, ARMED, ACTIVE = 1, 2, 3, 4  # a port's logical state
@@ -14,7 +14,7 @@ POLLING, DISABLED, TRAINING, LINK_UP = 2, 3, 4, 5  # its physical state
 INFINIBAND, ETHERNET = "InfiniBand", "Ethernet"
 
 
-@dataclass(frozen=True)
+@frozen
 class Recent:
     """This counts how often something happened in the past ten minutes, hour, six hours and day."""
 
@@ -24,7 +24,7 @@ class Recent:
     day: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Logged:
     """These are the kernel's lines of one kind about one device, unless a later line has reported a recovery."""
 
@@ -37,7 +37,7 @@ class Logged:
     last_minute: int = 0  # how many came within a minute of the newest
 
 
-@dataclass(frozen=True)
+@frozen
 class Nic:
     """This is a physical function of an RDMA adapter, whether or not a driver holds it."""
 
@@ -49,7 +49,7 @@ class Nic:
     reserved: bool = False  # for a guest
 
 
-@dataclass(frozen=True)
+@frozen
 class PortStatus:
     state: int = ACTIVE
     physical: int = LINK_UP
@@ -57,14 +57,14 @@ class PortStatus:
     lanes: str = ""  # "4X NDR"
 
 
-@dataclass(frozen=True)
+@frozen
 class Interface:
     name: str
     enabled: bool = True  # False after `ip link set down`
     has_subnet: bool = False  # an IPv4 network is directly attached to it
 
 
-@dataclass(frozen=True)
+@frozen
 class Gids:
     """This sums up a RoCE port's table of addresses."""
 
@@ -73,7 +73,7 @@ class Gids:
     supports_v2: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     device: str  # "mlx5_0"
     number: int = 1
@@ -93,7 +93,7 @@ class Port:
     rising: tuple[tuple[str, int, int], ...] | None = None  # a counter past its limit, its increase, and in what time
 
 
-@dataclass(frozen=True)
+@frozen
 class Rdma:
     nics: tuple[Nic, ...] = ()
     ports: tuple[Port, ...] = ()
@@ -102,13 +102,13 @@ class Rdma:
     verbs_missing: bool = False  # mlx5_core is loaded without mlx5_ib
 
 
-@dataclass(frozen=True)
+@frozen
 class LinkStatus:
     width: int
     speed: float  # in GT/s
 
 
-@dataclass(frozen=True)
+@frozen
 class Link:
     """This is a PCIe link on the way to a GPU or a NIC."""
 
@@ -122,7 +122,7 @@ class Link:
     nics: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class BusErrors:
     """These are the AER counters of a GPU, a NIC or a bridge above one. They start from zero at boot."""
 
@@ -136,7 +136,7 @@ class BusErrors:
     nics: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class AcsPort:
     """This is a switch's port that carries traffic between a GPU and its peers."""
 
@@ -145,7 +145,7 @@ class AcsPort:
     gpus: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryController:
     name: str
     corrected: int | Unknown = 0
@@ -153,7 +153,7 @@ class MemoryController:
     failed_dimms: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Nvme:
     name: str
     state: str | Unknown = "live"
@@ -161,7 +161,7 @@ class Nvme:
     serial: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Mount:
     """This is a local file system."""
 
@@ -172,7 +172,7 @@ class Mount:
     stopped: bool = False  # it was mounted for writing, and the kernel shows that it takes no more writes
 
 
-@dataclass(frozen=True)
+@frozen
 class Sensor:
     name: str
     kind: Literal["fan", "power_supply"]
@@ -180,7 +180,7 @@ class Sensor:
     reading: str = ""  # the BMC's own words, given only if something is wrong
 
 
-@dataclass(frozen=True)
+@frozen
 class Health:
     rdma: Rdma | Unknown = Rdma()
     links: tuple[Link, ...] | Unknown = ()

@@ -1,8 +1,8 @@
 """Facts about who else manages parts of the GPU stack, and about the pods that offer GPUs to the kubelet."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 from exporter.host.facts.base import Unknown
 
 CONTAINER_HOST = "this container's host"  # it owns the module, while the libraries are the container's own
@@ -12,7 +12,7 @@ VGPU_MANAGER = "the vGPU manager"  # a hypervisor's driver, which comes without 
 Stage = Literal["driver", "toolkit", "cuda", "plugin"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Owners:
     """Who else manages a part, by name ("the GPU Operator"); "" if the host's administrator does."""
 
@@ -21,7 +21,7 @@ class Owners:
     gpus_kept_outside: bool = False  # a container that was given no GPU. It still sees those of its host on the bus
 
 
-@dataclass(frozen=True)
+@frozen
 class LoggedError:
     """The line of a pod's log that says why it failed."""
 
@@ -34,7 +34,7 @@ class LoggedError:
     advice: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     """How far the GPU Operator has got in setting up this node."""
 
@@ -44,7 +44,7 @@ class Progress:
     error: LoggedError | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     """A GPU Operator that is at work on this node."""
 
@@ -54,7 +54,7 @@ class Operator:
     progress: Progress | Unknown = Progress("unseen")
 
 
-@dataclass(frozen=True)
+@frozen
 class DevicePlugin:
     """How the kubelet learns of this node's GPUs."""
 

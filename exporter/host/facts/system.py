@@ -1,10 +1,11 @@
 """Facts about the operating system, its services and its packages."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from exporter.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class System:
     id: str = ""  # os-release's ID: "ubuntu"
     version: str = ""  # VERSION_ID: "24.04"
@@ -13,14 +14,14 @@ class System:
     virtual: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Service:
     unit: str
     running: bool | None  # None: the files do not tell
     started: float | None = None  # Unix time
 
 
-@dataclass(frozen=True)
+@frozen
 class Package:
     name: str
     version: str  # without epoch and revision: "550.90.07"
@@ -29,7 +30,7 @@ class Package:
     held: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Packages:
     manager: Literal["dpkg", "rpm", ""] = ""
     installed: tuple[Package, ...] = ()  # only those of GPU stacks, kernels and container runtimes

@@ -1,7 +1,6 @@
 """Facts about the container toolkit and its CDI specs."""
 
-from dataclasses import dataclass
-
+from exporter.frozen import frozen
 from exporter.host.facts.base import Unknown
 
 # The cdiVersion that brought each field. A runtime rejects a whole spec for one field or version that it does not know.
@@ -12,7 +11,7 @@ CLI, CTK = "nvidia-container-cli", "nvidia-ctk"
 RUNTIME, HOOK = "nvidia-container-runtime", "nvidia-container-runtime-hook"
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfiguredPath:
     """A setting in config.toml that names a program."""
 
@@ -23,7 +22,7 @@ class ConfiguredPath:
     has_twin: bool = False  # ldconfig is there with or without ".real"
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolkitConfig:
     """The toolkit's config.toml, with what decides whether its settings fit this node."""
 
@@ -45,7 +44,7 @@ class ToolkitConfig:
     serves_rootless_docker: bool | Unknown = False  # one runs, and has no config of its own; read only otherwise
 
 
-@dataclass(frozen=True)
+@frozen
 class HookedContainer:
     """A running container that got its GPUs from the legacy hook."""
 
@@ -54,7 +53,7 @@ class HookedContainer:
     lists_devices: bool  # its own spec allows the GPUs too
 
 
-@dataclass(frozen=True)
+@frozen
 class Toolkit:
     ctk: str = ""  # path of nvidia-ctk
     runtime: str = ""  # path of nvidia-container-runtime
@@ -65,14 +64,14 @@ class Toolkit:
     old_udev_rule: bool | Unknown = False  # the rule for /dev/char runs before nvidia-uvm is loaded
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceNumber:
     path: str
     major: int
     minor: int
 
 
-@dataclass(frozen=True)
+@frozen
 class CdiSpec:
     path: str
     invalid: str = ""  # why it cannot be parsed
@@ -86,7 +85,7 @@ class CdiSpec:
     lacks_uvm: bool = False  # the node has /dev/nvidia-uvm, and the spec gives only the other devices
 
 
-@dataclass(frozen=True)
+@frozen
 class CdiRefresh:
     """The toolkit's service nvidia-cdi-refresh."""
 
@@ -102,7 +101,7 @@ class CdiRefresh:
         return "is disabled"
 
 
-@dataclass(frozen=True)
+@frozen
 class Cdi:
     specs: tuple[CdiSpec, ...] = ()  # of kind nvidia.com/gpu
     conflicts: tuple[str, ...] = ()  # files that define the same device at the same priority

@@ -11,8 +11,9 @@ import functools
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from exporter.frozen import frozen
 from exporter.host.grub import bls, conditions, files, menu, script
 from exporter.host.grub.menu import UNKNOWN
 from exporter.host.grub.state import State
@@ -38,7 +39,7 @@ _UNSUPPORTED = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     place: str  # where the chosen entry is defined
     image: str  # GRUB's path of the Linux kernel that it loads, or "" if it does not start this system's Linux

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from exporter.frozen import frozen
 from exporter.host.grub.script import Script
 from exporter.host.root import UnreadableError
 
@@ -18,7 +18,7 @@ _BASES = {"hex": 16, "octal": 8, "decimal": 10}
 _MAX_DIGITS = 30
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     place: str
     arguments: tuple[str, ...]  # the title, and any further words, which the body reads as $2 and so on

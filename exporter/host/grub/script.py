@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
+from exporter.frozen import frozen
 from exporter.host.root import MIB, Root, UnreadableError
 
 MAX_BYTES = 4 * MIB
@@ -38,35 +38,35 @@ class Variable(NamedTuple):
 Word = tuple[str | Variable, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     place: str  # the file and line, for messages
     words: tuple[Word, ...]
     block: "Script"  # what stands between the braces after `menuentry` or `submenu`
 
 
-@dataclass(frozen=True)
+@frozen
 class If:
     condition: "Script"
     then: "Script"
     otherwise: "Script"
 
 
-@dataclass(frozen=True)
+@frozen
 class For:
     name: str
     words: tuple[Word, ...]
     body: "Script"
 
 
-@dataclass(frozen=True)
+@frozen
 class While:
     """A `while` or `until` loop. No distribution's configuration has one, so it is parsed but never run."""
 
     place: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Function:
     name: str
     body: "Script"

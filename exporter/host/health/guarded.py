@@ -13,9 +13,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from exporter import process
+from exporter.frozen import frozen
 from exporter.host.health import sysfs
 from exporter.host.root import Root, UnreadableError
 
@@ -46,14 +47,14 @@ for request in sys.argv[1:]:
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     device: tuple[str, int]  # its name, and the inode of its entry, which changes when it is registered anew
     folder: str
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     values: dict[str, str] = field(default_factory=dict)  # without the files that are absent
     problem: str = ""

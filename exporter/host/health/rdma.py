@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from exporter.frozen import frozen
 from exporter.host.facts import Unknown, attempt, maybe
 from exporter.host.facts.health import ACTIVE, ETHERNET, Interface, Nic, Port, PortStatus, Rdma
 from exporter.host.health import guarded, roce, sysfs
@@ -49,7 +50,7 @@ class _History:
     counters: dict[str, Trend] = field(default_factory=lambda: defaultdict(Trend))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Place:
     """This is what does not change about a port, and where to read the rest."""
 

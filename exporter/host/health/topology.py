@@ -1,8 +1,9 @@
 """Finds where the GPUs and the RDMA adapters sit on the PCI bus. This is read again only when the bus changes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from exporter.frozen import frozen
 from exporter.host import hardware
 from exporter.host.facts import Pci
 from exporter.host.health import guarded, sysfs
@@ -15,7 +16,7 @@ _ETHERNET_CLASS = 0x0200
 _MANAGEMENT_BOARDS = ("MT_0000001121",)  # for a reader that may not open the VPD
 
 
-@dataclass(frozen=True)
+@frozen
 class Function:
     address: str
     folder: str  # under /sys/devices
@@ -29,7 +30,7 @@ class Function:
         return sysfs.addresses_in(self.folder) or (self.address,)
 
 
-@dataclass(frozen=True)
+@frozen
 class Topology:
     gpus: Mapping[str, Function] = field(default_factory=dict)
     nics: Mapping[str, Function] = field(default_factory=dict)  # neither virtual functions nor management ports

@@ -2,10 +2,11 @@
 
 import csv
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from exporter.config_file import ConfigError, Section, load_yaml
+from exporter.frozen import frozen
 from exporter.host.kernel import events
 from exporter.host.kernel.events import Event
 
@@ -14,7 +15,7 @@ ACTIONS = ("ignore", "restart_app", "contact_support", "reset_gpu", "reboot")  #
 PolicyError = ConfigError
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     """The user's own actions, by code."""
 

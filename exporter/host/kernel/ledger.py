@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from exporter.frozen import frozen
 from exporter.host.kernel import actions, events
 from exporter.host.kernel.actions import Policy
 from exporter.host.kernel.events import Event
@@ -18,7 +19,7 @@ _QUOTED = frozenset(events.OTHER_FAULTS) - {"api_mismatch"}  # that one names a 
 _DRAIN_AND_RESET, _BUS_RESET = 4, 6  # recovery actions
 
 
-@dataclass(frozen=True)
+@frozen
 class Tally:
     """All events of one kind, device, code and action. Past `MOST_TALLIES`, they share one without device and code."""
 
@@ -56,7 +57,7 @@ class Tally:
         return f"{'SXid' if self.kind == 'sxid' else 'Xid'} {self.code}{where}: {meaning}"
 
 
-@dataclass(frozen=True)
+@frozen
 class LogState:
     readable: bool = False
     problem: str = ""

@@ -7,14 +7,16 @@ remediator writes the file and the exporter reads it.
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+
+from exporter.frozen import frozen
 
 MARKS_PATH = "/var/lib/nvidia-gpu-remediator/xid-marks.json"
 # The host pod's `ack` writes here, because only the top of its mount of the node is read-only. A mark is for one boot.
 POD_MARKS_PATH = "/run/nvidia-gpu-remediator/xid-marks.json"
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark:
     boot_id: str
     pci: str

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from exporter.frozen import frozen
 from exporter.host.kernel import actions, entries, events
 from exporter.host.kernel.actions import ACTIONS, Policy
 from exporter.host.kernel.entries import Entry
@@ -36,14 +37,14 @@ class _Machine:
         return LogState(uuids=dict(self.ledger.uuids), tallies=self.ledger.tallies())
 
 
-@dataclass(frozen=True)
+@frozen
 class _Finding:
     event: Event
     entry: Entry
     machine: _Machine
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reboot:
     machine: _Machine
     ended: LogState

@@ -8,10 +8,11 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Protocol
 
+from exporter.frozen import frozen
 from exporter.host.kernel import records
 from exporter.host.kernel.actions import Policy
 from exporter.host.kernel.records import Record
@@ -20,7 +21,7 @@ from exporter.host.root import UnreadableError
 LONGEST_LINE = 8192  # the kernel's own limit for a record
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     path: Path | None
     syslog: bool = False  # whether syslog(2), which always reads this machine's log, may stand in for `path`

@@ -1,10 +1,11 @@
 """Decides what the driver on disk needs: nothing, its missing parts at the installed version, or another driver."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from exporter.checks import catalogue as checks
 from exporter.checks import obstacles, safety
 from exporter.checks.driver import is_installed
+from exporter.frozen import frozen
 from exporter.host import hardware, versions
 from exporter.host.facts import Kernel, known, maybe
 from remediator.errors import RefusedError
@@ -13,7 +14,7 @@ from remediator.plan.model import Step, part_of
 from remediator.plan.nvidia import fresh_driver, local_driver, modules, restore, rivals, signed_modules
 
 
-@dataclass(frozen=True)
+@frozen
 class OnDisk:
     steps: list[Step] = field(default_factory=list)
     fresh: bool = False  # another driver than before, or the first

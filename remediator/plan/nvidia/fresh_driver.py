@@ -1,8 +1,7 @@
 """Plans the installation of a driver where there is none, or in place of one that does not suit."""
 
-from dataclasses import dataclass
-
 from exporter.checks import catalogue as checks
+from exporter.frozen import frozen
 from exporter.host import hardware, versions, vgpu
 from exporter.host.facts import Kernel, PciDevice, known
 from remediator.errors import RefusedError
@@ -17,7 +16,7 @@ from remediator.plan.packages import DriverRequest, Want, repositories
 _TRAYS = (0x2941, 0x31A1, 0x31C2, 0x31C3)  # GB200 and GB300
 
 
-@dataclass(frozen=True)
+@frozen
 class _Choice:
     """A source, and the branches that may be taken from it. The package index tells which of them exist."""
 

@@ -5,12 +5,13 @@ On the command line there is no controller, and the plan is a refusal that gives
 """
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from exporter.checks import catalogue as checks
 from exporter.checks import device_plugin, operator, owned_driver
 from exporter.checks.rows import gpu_health, kinds
 from exporter.checks.verdict import RepairKind
+from exporter.frozen import frozen
 from exporter.host import pod_causes
 from exporter.host.facts import Operator, known, maybe
 from exporter.host.facts.owners import LoggedError
@@ -28,7 +29,7 @@ _FOR_A_PERSON = tuple(check.name for check in gpu_health.ROWS)
 _BELOW_THE_PLUGIN = (*checks.DRIVER_FAULTS, *checks.FABRIC_FAULTS, checks.CONTAINERD_RUNTIME_MISSING)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pod:
     kind: RepairKind
     title: str

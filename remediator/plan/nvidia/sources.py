@@ -1,8 +1,9 @@
 """Lists where a driver can come from, and chooses the source that suits all of a node's GPUs at once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from exporter.frozen import frozen
 from exporter.host import hardware
 from exporter.host.facts import Flavour, PciDevice, System
 from remediator.errors import RefusedError
@@ -12,7 +13,7 @@ ARCHITECTURES = ("x86_64", "aarch64")
 _ENTERPRISE_LINUX = ("rhel", "rocky", "almalinux", "centos")
 
 
-@dataclass(frozen=True)
+@frozen
 class Repository:
     name: str
     url: str
@@ -21,7 +22,7 @@ class Repository:
     suite: str = "/"  # apt's suite and components
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     name: str
     systems: tuple[str, ...]
@@ -90,7 +91,7 @@ SOURCES = (  # the first that fits is taken
 SIGNED_SOURCES = (_ubuntu_signed("proprietary", "server", 470), _ubuntu_signed("open", "server-open", 535))
 
 
-@dataclass(frozen=True)
+@frozen
 class Need:
     who: str
     flavour: Flavour = ""

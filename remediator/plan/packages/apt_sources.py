@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from exporter.frozen import frozen
 
 _KEYRING = re.compile(r"/usr/share/keyrings/debian-archive-[\w.-]+")
 _ARCHIVE = re.compile(
@@ -15,7 +16,7 @@ _STANZA = re.compile(r"(?:^[ \t]*\S.*\n?)+", re.M)
 _FIELD = re.compile(r"^\ufeff?([\w-]+):(.*(?:\n(?:#.*\n)*[ \t]+\S.*)*)", re.M)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Entry:
     uris: list[str]
     keys: list[str]

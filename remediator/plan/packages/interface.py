@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
+from exporter.frozen import frozen
 from exporter.host.facts import Flavour, Kernel, Package, maybe
 from remediator.plan.actions import BRANCH, Argv, Fetch, Install
 from remediator.plan.case import Case
@@ -12,7 +12,7 @@ from remediator.plan.model import Step
 from remediator.plan.nvidia.sources import Repository
 
 
-@dataclass(frozen=True)
+@frozen
 class Want:
     """A package to install."""
 
@@ -23,7 +23,7 @@ class Want:
     for_driver: str = ""  # the driver version that this prebuilt module must have been built for
 
 
-@dataclass(frozen=True)
+@frozen
 class RepositoryEntry:
     """The file that tells a package manager about a repository, and the place of the repository's key."""
 
@@ -32,7 +32,7 @@ class RepositoryEntry:
     key_path: str
 
 
-@dataclass(frozen=True)
+@frozen
 class DriverRequest:
     """What a fresh driver must be, and must remain through later upgrades."""
 
@@ -46,7 +46,7 @@ class DriverRequest:
         return "the branch that was found" if self.branch == BRANCH else f"branch {self.branch}"
 
 
-@dataclass(frozen=True)
+@frozen
 class DriverSetup:
     """What a package manager needs around the installation of a fresh driver."""
 
@@ -57,7 +57,7 @@ class DriverSetup:
     replaces_packages: bool = False  # some installed packages must go, although the node has no driver
 
 
-@dataclass(frozen=True)
+@frozen
 class Manager:
     """A package manager. The fields are its commands and the shapes of its output, and a subclass adds its planning."""
 

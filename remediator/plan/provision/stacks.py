@@ -1,10 +1,10 @@
 """Plans for a vendor whose row says it all: apt repositories, a kernel module and the tools of its probe."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from exporter.checks import catalogue as checks
 from exporter.checks.driver import is_driven
+from exporter.frozen import frozen
 from exporter.host import vendors, versions
 from exporter.host.facts import Kernel, PciDevice, known
 from exporter.host.vendors import Archive, Stack, Vendor
@@ -19,7 +19,7 @@ from remediator.plan.packages import Want, repositories
 _ARCHITECTURE = "x86_64"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Part:
     """Packages that are installed together, and the vendor's repository that has them."""
 

@@ -4,11 +4,11 @@ A node can have several at once, though only one of them runs its pods.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from exporter.checks import catalogue as checks
 from exporter.checks import crio as crio_checks
 from exporter.checks.rows import kinds
+from exporter.frozen import frozen
 from exporter.host.crio import UNIT as CRIO_UNIT
 from exporter.host.docker import UNIT as DOCKER_UNIT
 from exporter.host.facts import Facts, maybe
@@ -18,7 +18,7 @@ from remediator.plan.model import Step, part_of
 from remediator.plan.runtimes import containerd, crio, docker, engine, oci_hook, podman, rancher
 
 
-@dataclass(frozen=True)
+@frozen
 class Runtime:
     names: tuple[str, ...]  # as --runtime spells them
     checks: tuple[str, ...]
