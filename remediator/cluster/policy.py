@@ -163,7 +163,8 @@ def _fence(file: Section, raw: Mapping[str, object]) -> Fence:
 
 def _modes(file: Section, path: str) -> dict[str, Mode]:
     given: dict[object, object] = file.get("repairs", {})
-    spelled = {name: "off" if mode is False else mode for name, mode in given.items()}  # YAML reads `off` as false
+    # YAML reads `off` as false, and `on` as true.
+    spelled = {name: ("on" if mode else "off") if isinstance(mode, bool) else mode for name, mode in given.items()}
     section = Section(f"{path}: repairs", spelled, REPAIRS)
     return {name: cast(Mode, section.choice(name, _MODES, mode)) for name, mode in _DEFAULT_MODES.items()}
 

@@ -35,6 +35,15 @@ def settle(scheduler: Slurm, ruling: Ruling, situation: Situation, *, dry_run: b
     return (in_the_way(node, ruling) or ruling if needs_the_node else ruling), node
 
 
+def only_look(scheduler: Slurm, ruling: Ruling) -> tuple[Ruling, Node]:
+    """Under the policy's dryRun nothing resumes a node, so a drain that has outlived its fault needs a person."""
+    node = scheduler.node()
+    if node.is_ours and ruling.decision == "nothing":
+        message = "No check fails, but the node stays drained, since the policy has dryRun. Resume it yourself."
+        return replace(ruling, decision="refuse", reason="DryRun", message=message), node
+    return ruling, node
+
+
 def in_the_way(node: Node, ruling: Ruling) -> Ruling | None:
     """Return what a repair that takes the GPUs away must wait for on this node."""
     if node.is_someone_elses:

@@ -29,6 +29,7 @@ from remediator.guard import drains, stuck, units
 from remediator.guard import ruling as rulings
 from remediator.guard.ruling import LABEL, Ruling, Situation
 from remediator.guard.slurm import Slurm, SlurmError
+from remediator.plan.actions import Await, Restore
 from remediator.plan.case import Holder
 from remediator.plan.model import Plan
 
@@ -148,10 +149,13 @@ class Round:
         self._state = replace(state, failing=failing, seen=now if failing else 0, boot_id=boot_id if failing else "")
 
     def _with_the_scheduler(self, ruling: Ruling, situation: Situation) -> Ruling:
-        if self.scheduler is None or self.policy.dry_run:
+        if self.scheduler is None:
             return ruling
         try:
-            ruling, node = drains.settle(self.scheduler, ruling, situation, dry_run=self.dry_run)
+            if self.policy.dry_run:
+                ruling, node = drains.only_look(self.scheduler, ruling)
+            else:
+                ruling, node = drains.settle(self.scheduler, ruling, situation, dry_run=self.dry_run)
         except SlurmError as error:
             goes_without = ruling.decision == "repair" and not rulings.needs_the_gpus(ruling.plan)
             is_fine = ruling.decision == "nothing" and not self._state.drained
@@ -181,20 +185,36 @@ class Round:
         left = tuple(record.step for record in run.steps if record.state not in ("done", "skipped"))
         plan = Plan(left, situation.report.failures)
         ruling = Ruling("repair", message=f"Repair {int(run.id)} is unfinished, and is carried on.", plan=plan)
-        if self.dry_run:
-            return Result(ruling)
-        if self.policy.dry_run:
-            return Result(ruling, self.engine.cancel())
-        if run.state == "running" and rulings.needs_the_gpus(plan) and self._has_jobs_again():
-            message = f"Repair {int(run.id)} was interrupted, and the node has Slurm jobs again, so it was given up."
-            return Result(Ruling("wait", "Jobs", message, plan), self.engine.cancel())
-        return self._advance(ruling, run)
+        if objection := self._against_carrying_on(run, plan, situation):
+            return self._drop(run, objection)
+        return Result(ruling) if self.dry_run else self._advance(ruling, run)
 
-    def _has_jobs_again(self) -> bool:
-        """While Slurm is away, it is better to finish the repair than to leave the driver half loaded."""
+    def _drop(self, run: Run, objection: Ruling) -> Result:
+        fate = "would be" if self.dry_run else "is"
+        message = f"Repair {int(run.id)} is unfinished, and {fate} given up. {objection.message}"
+        if self.dry_run:
+            return Result(replace(objection, message=message))
+        self.engine.require_idle()  # a person's `apply` may be finishing it
+        return Result(replace(objection, message=message), self.engine.cancel())
+
+    def _against_carrying_on(self, run: Run, left: Plan, situation: Situation) -> Ruling | None:
+        """Return what has come in the way of the remaining steps since the repair was admitted."""
+        if self.policy.dry_run:
+            return Ruling("refuse", "DryRun", "The policy has dryRun.", left)
+        if run.state != "running":  # a reboot is decided afresh anyway
+            return None
+        # Starting services again and waiting for the GPUs harm nobody.
+        left = replace(left, steps=tuple(step for step in left.steps if not isinstance(step.action, Restore | Await)))
+        if refusal := rulings.forbidden(left, self.policy):
+            return refusal
+        if not rulings.needs_the_gpus(left):
+            return None
+        if situation.holders:
+            return rulings.waiting_for_jobs(left, situation)
+        # While Slurm is away, it is better to finish the repair than to leave the driver half loaded.
         with contextlib.suppress(SlurmError):
-            return bool(self.scheduler and self.scheduler.node().has_jobs)
-        return False
+            return drains.in_the_way(self.scheduler.node(), Ruling("repair", plan=left)) if self.scheduler else None
+        return None
 
     def _advance(self, ruling: Ruling, run: Run) -> Result:
         """Take the run as far as it goes. It always stops before its reboot, which is then decided afresh."""

@@ -138,7 +138,11 @@ def blocker(plan: Plan, situation: Situation) -> Ruling | None:
         return None
     if not situation.policy.in_window(datetime.fromtimestamp(situation.now, UTC)):
         return Ruling("wait", "Window", "Waiting for a maintenance window.", plan)
-    return _waiting_for_jobs(plan, situation) if situation.holders else None
+    return waiting_for_jobs(plan, situation) if situation.holders else None
+
+
+def waiting_for_jobs(plan: Plan, situation: Situation) -> Ruling:
+    return Ruling("wait", "Jobs", f"Waiting until no job holds a GPU: {listed(situation.holders)}.", plan)
 
 
 def _left_to_others(situation: Situation, node: Kubernetes) -> Ruling | None:
@@ -186,7 +190,7 @@ def _rule(checks: Sequence[str], situation: Situation) -> Ruling:
         message = "This repair needs the cluster's controller, since the guard can neither drain nor restart pods."
         return Ruling("refuse", "NeedsController", message, plan)
     if plan.disruption == "reboot" and situation.holders and situation.reboots_only_for_jobs(checks):
-        return _waiting_for_jobs(plan, situation)
+        return waiting_for_jobs(plan, situation)
     held_back = forbidden(plan, situation.policy) or _tried_enough(plan, situation) or blocker(plan, situation)
     return held_back or Ruling("repair", plan=plan)
 
@@ -234,7 +238,3 @@ def _only_revives_a_runtime(plan: Plan, situation: Situation) -> bool:
     disruptive = {step.repair for step in plan.steps if step.disruption != "none"}
     dead = {kind.name for name in plan.checks if name in RUNTIME_DOWN for kind in BY_NAME[name].repairs}
     return disruptive.issubset(dead)
-
-
-def _waiting_for_jobs(plan: Plan, situation: Situation) -> Ruling:
-    return Ruling("wait", "Jobs", f"Waiting until no job holds a GPU: {listed(situation.holders)}.", plan)

@@ -26,6 +26,11 @@ def stopped(machine: Machine, report: Report) -> tuple[StoppedService, ...]:
             found.append(StoppedService(unit, faults))
         elif not state and not has_a_cause and not _runs(machine, unit):
             found.append(StoppedService(unit, (down,), certain=False))
+    # Without a driver its check does not fail, and yet a repair that loads the driver would start it.
+    if report.failures and report[catalogue.FABRIC_MANAGER_DOWN].status != "fail":
+        has_run = _show(machine, fabric.UNIT).get(_LAST_START, "0") != "0"
+        if has_run and was_stopped(machine, fabric.UNIT):
+            found.append(StoppedService(fabric.UNIT, ()))
     return tuple(found)
 
 

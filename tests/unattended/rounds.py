@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field, replace
 
+import pytest
+
 from exporter.host import guard
 from exporter.host.gather import Settings
 from exporter.process import Outcome
@@ -11,6 +13,10 @@ from remediator.execute.engine import Engine
 from remediator.guard.round import Round
 from remediator.guard.slurm import Slurm
 from tests.repair import simulated
+
+
+class Killed(BaseException):
+    """Nothing in the guard catches this."""
 
 
 def policy(**changes):
@@ -64,6 +70,13 @@ class Guard:
         scheduler = Slurm(self.controller, "gpu1") if self.controller else None
         settings = {"fault_seconds": 0, "clock": lambda: time.time() + self.ahead} | settings
         return Round(self.engine, self.policy, scheduler, **settings).run()
+
+    def dies_as_its_repair_begins(self):
+        def die(run, news):
+            raise Killed
+
+        with pytest.raises(Killed):
+            self.round(watch=die)
 
     def decides(self, **settings):
         ruling = self.round(**settings).ruling

@@ -7,13 +7,9 @@ import pytest
 from remediator.guard.slurm import PREFIX
 from tests.host.node import healthy
 from tests.repair import faults
-from tests.unattended.rounds import Controller, Guard, policy
+from tests.unattended.rounds import Controller, Guard, Killed, policy
 
 OURS = f"{PREFIX} gpu_missing."
-
-
-class Killed(BaseException):
-    """Nothing in the guard catches this."""
 
 
 @pytest.fixture
@@ -87,15 +83,21 @@ def test_a_reboot_that_never_comes_is_called_off(guard, node):
     assert "systemctl reboot" not in guard.machine.commands
 
 
-def test_an_interrupted_repair_is_given_up_if_someone_has_let_jobs_in(guard, node):
-    def die(run, news):
-        raise Killed
-
+@pytest.mark.parametrize(("reason", "has_jobs", "waits"), [("", True, "Jobs"), ("cables", False, "Cordoned")])
+def test_an_interrupted_repair_is_given_up_if_someone_has_taken_the_node(guard, node, reason, has_jobs, waits):
     node.load(faults.OLD)
-    with pytest.raises(Killed):
-        guard.round(watch=die)
-    guard.controller.reasons["gpu1"], guard.controller.has_jobs = "", True
-    assert (guard.decides(), guard.outcomes) == ("wait Jobs", ["cancelled"])
+    guard.dies_as_its_repair_begins()
+    guard.controller.reasons["gpu1"], guard.controller.has_jobs = reason, has_jobs
+    assert (guard.decides(), guard.outcomes, guard.controller.reason) == (f"wait {waits}", ["cancelled"], reason)
+
+
+def test_a_drain_that_only_the_policys_dry_run_keeps_is_explained(guard):
+    slurm = guard.controller
+    guard.policy, slurm.reasons["gpu1"] = policy(dry_run=True), OURS
+    assert "stays drained" in guard.round(dry_run=True).ruling.message
+    assert (guard.decides(), slurm.changes, guard.state.drained) == ("refuse DryRun", [], True)
+    slurm.reasons["gpu1"] = ""
+    assert (guard.decides(), guard.state.drained) == ("nothing", False)
 
 
 @pytest.mark.parametrize("fault", [lambda node: node.load(faults.OLD), faults.off_the_bus], ids=["reload", "reboot"])

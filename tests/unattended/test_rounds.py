@@ -12,13 +12,17 @@ from exporter.metrics import text
 from remediator.cluster.windows import Window
 from remediator.commands import guard as command
 from remediator.commands import guard_flags
+from remediator.execute.journal import Journal
 from remediator.guard import stuck
+from tests.host import docker_server, engines
 from tests.repair import faults
 from tests.repair.terminal import end_job, start_job
+from tests.repair.test_engines import Daemons
 from tests.unattended.rounds import Guard, policy
 
 NEVER = (Window(frozenset(), time(1), time(2)),)
 KUBELET, CONTAINERD = "kubelet.service", "containerd.service"
+SHOW = "systemctl show --property=ActiveState,Restart,Result,NRestarts,InactiveExitTimestampMonotonic"
 
 
 @pytest.fixture
@@ -145,6 +149,33 @@ def test_a_job_that_starts_during_a_repair_holds_back_its_reboot(guard, node):
     assert "systemctl reboot" not in guard.machine.commands
 
 
+def test_a_job_that_starts_after_a_round_was_killed_survives_a_restart_of_docker(guard, node):
+    engines.docker(node)
+    guard.machine, guard.policy = Daemons(node), policy(automatic=True)
+    with docker_server.serving(node, guard.machine.docker_info):
+        engines.daemon_json(node, {"runtimes": {"nvidia": {"path": engines.RUNTIME}}})
+        guard.machine.set(deaf=True)
+        guard.round()  # the reload fails, which leaves only a restart
+        guard.ahead = 301
+        guard.dies_as_its_repair_begins()
+        start_job(node, "0")
+        assert (guard.decides(dry_run=True), guard.outcomes) == ("wait Jobs", ["failed", "running"])
+        assert (guard.decides(), guard.outcomes) == ("wait Jobs", ["failed", "cancelled"])
+    assert "systemctl restart --no-block docker.service" not in guard.machine.commands
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"), [({"repairs": {"driver_reload": "off"}}, "SwitchedOff"), ({"dry_run": True}, "DryRun")]
+)
+def test_an_interrupted_repair_is_given_up_once_the_policy_forbids_it(guard, node, setting, reason):
+    node.load(faults.OLD)
+    guard.dies_as_its_repair_begins()
+    guard.policy = policy(**setting)
+    with Journal(guard.machine).locked():  # as by a person who is finishing it
+        assert guard.decides() == "wait Busy"
+    assert (guard.decides(), guard.outcomes) == (f"refuse {reason}", ["cancelled"])
+
+
 def test_a_stuck_nvidia_smi_is_no_job_and_gets_no_company(guard, node):
     faults.off_the_bus(node)
     stuck_nvidia_smi(node)
@@ -199,8 +230,7 @@ def test_a_dead_runtime_is_started_at_any_time_and_a_stopped_one_never(guard, no
 def test_a_service_that_failed_as_it_was_stopped_has_not_crashed(guard, restarts, decision):
     crash(guard, CONTAINERD)
     shown = f"ActiveState=failed\nRestart=always\nResult=exit-code\nNRestarts={restarts}\n"
-    asked = "systemctl show --property=ActiveState,Restart,Result,NRestarts,InactiveExitTimestampMonotonic containerd"
-    guard.machine.set(fails={asked: [0, shown]})
+    guard.machine.set(fails={f"{SHOW} {CONTAINERD}": [0, shown]})
     assert guard.decides(dry_run=True) == decision
 
 
@@ -208,6 +238,16 @@ def test_a_stopped_fabric_manager_stays_stopped(guard, node):
     node.nvswitches()
     node.stop(faults.FABRIC_MANAGER)
     assert (guard.decides(), guard.outcomes) == ("refuse StoppedOnPurpose", [])
+
+
+@pytest.mark.parametrize(("last_start", "decision"), [(5000000, "refuse StoppedOnPurpose"), (0, "repair")])
+def test_loading_the_driver_does_not_start_a_fabric_manager_that_was_stopped(guard, node, last_start, decision):
+    node.nvswitches()
+    node.stop(faults.FABRIC_MANAGER)
+    node.unload()
+    shown = f"ActiveState=inactive\nInactiveExitTimestampMonotonic={last_start}\n"
+    guard.machine.set(fails={f"{SHOW} {faults.FABRIC_MANAGER}": [0, shown]})
+    assert guard.decides(dry_run=True) == decision
 
 
 def test_on_kubernetes_only_a_dead_runtime_is_the_guards(guard, node):
@@ -259,10 +299,11 @@ def test_the_command_judges_a_copy_of_a_node_by_that_nodes_policy(node, capsys):
     assert "repairs.reboot" in refusal["refused"]
     node.write(guard_flags.POLICY, "\ufeffversion: 1\r\nrepairs: {reboot: auto}\r\n")
     assert decided(0)["decision"] == "repair"
-    node.write(guard_flags.POLICY, "version: 1\nrepairs: {rebot: auto}\n")
-    with pytest.raises(SystemExit):
-        decided(2)
-    assert "rebot" in capsys.readouterr().err
+    for mistake, said in (("rebot: auto", "rebot"), ("reboot: on", "auto, approve")):
+        node.write(guard_flags.POLICY, f"version: 1\nrepairs: {{{mistake}}}\n")
+        with pytest.raises(SystemExit):
+            decided(2)
+        assert said in capsys.readouterr().err
 
 
 def test_the_saved_flags_and_the_exporters_checks_count(tmp_path, monkeypatch):
