@@ -600,7 +600,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      description: Let its jobs finish, then reboot the node.
+      description: Let its jobs finish, then reset the GPU. If it cannot be reset, reboot the node.
       runbook: docs/alerts.md#nvidiagpuretiredpagespending
       summary: GPU {{ $labels.uuid }} on {{ or $labels.node $labels.instance }} has a memory page waiting to be retired
   - alert: NvidiaGpuFabricUnhealthy
@@ -719,7 +719,7 @@ groups:
         {{- else if match " NvidiaHostToolkitConfigBroken " $active }}The container toolkit's config.toml cannot be loaded, or has a setting that keeps containers from their GPUs. Correct the setting, where its right value is certain.
         {{- else if match " NvidiaHostVgpuUnlicensed " $active }}A vGPU has no licence, or its licence daemon does not run. Enable and start nvidia-gridd. The licence itself is a person's job.
         {{- else if match " NvidiaSwitchFatalError " $active }}An NVSwitch logged a fatal error. Drain the node and reboot it.
-        {{- else if match " NvidiaGpuLost " $active }}A GPU does not answer. Drain the node and reboot it.
+        {{- else if match " NvidiaGpuLost " $active }}A GPU does not answer. Drain the node, then reset the GPU or reboot, as the command below advises.
         {{- else if match " NvidiaGpuRecoveryActionNeeded " $active }}The driver asks for a GPU's recovery. Drain the node, then run `nvidia-smi -q` on the node and do what it shows under "GPU Recovery Action".
         {{- else if match " NvidiaGpuUncorrectableEccErrors " $active }}A GPU has uncorrectable memory errors, so its results may be wrong. Drain the node and reset the GPU.
         {{- else if match " NvidiaGpuXidCritical " $active }}A GPU logged a critical Xid. Drain the node, then reset the GPU or reboot, as the command below advises.
@@ -776,7 +776,7 @@ groups:
         {{- $active = print $active .Labels.alertname " " }}{{ end }}
         {{- if eq $active " " }}No alert is left on this node. This one ends when the node has stayed well.
         {{- else if match " NvidiaHostKernelFault " $active }}A GPU did not start, or wants a reset, without an Xid. Do what the command below advises.
-        {{- else if match " NvidiaGpuRetiredPagesPending " $active }}A memory page waits to be retired. Let the node's jobs finish, then reboot it.
+        {{- else if match " NvidiaGpuRetiredPagesPending " $active }}A memory page waits to be retired. Let the GPU's jobs finish, then reset it; if that fails, reboot.
         {{- else if match " NvidiaGpuRowRemapPending " $active }}A memory row waits to be remapped. Let the GPU's jobs finish, then reset it.
         {{- else if match " NvidiaGpuXidWarning " $active }}An error has hit one application. Restart it; the others can go on.
         {{- else if match " NvidiaGpuExporterCollectionFailing " $active }}A GPU, or the whole driver, does not answer. Find the cause with the command below.

@@ -17,6 +17,7 @@ IN_GPU_POD = (
     " -l app.kubernetes.io/instance=nvidia-gpu-exporter,app.kubernetes.io/name=nvidia-gpu-exporter"
     " --field-selector spec.nodeName=a -o name) -c exporter --"
 )
+IN_HOST_POD = IN_GPU_POD.replace("name=nvidia-gpu-exporter", "name=nvidia-gpu-exporter-host")
 
 
 @pytest.fixture(scope="module")
@@ -98,17 +99,31 @@ def test_the_summary_gives_one_action_the_pods_and_a_command(tmp_path, source, l
         raised("NvidiaGpuRowRemapPending", "warning", uuid="u0"),
         raised("NvidiaHostGpuNeedsReboot", "critical", state="pending"),
     ]
-    in_host_pod = IN_GPU_POD.replace("name=nvidia-gpu-exporter", "name=nvidia-gpu-exporter-host")
     description = (
         "An unresolved Xid or the driver says that the node must reboot. Reboot.\n"
         "Alerts: NvidiaGpuRowRemapPending, NvidiaGpuXidCritical (Xid 79), NvidiaHostGpuNeedsReboot\n"
         f"GPUs: u0\n{line}"
-        f"For the evidence, run `{in_host_pod} nvidia-gpu-exporter doctor --host.root=/host --expect.gpus 8"
+        f"For the evidence, run `{IN_HOST_POD} nvidia-gpu-exporter doctor --host.root=/host --expect.gpus 8"
         " '--host.kmsg=/a b'`."
     )
     annotations = rule["annotations"] | {"summary": "GPU node a is unhealthy", "description": description}
     labels = {"namespace": "gpu", "node": "a", "severity": "critical"}
     scenario = scenarios.Scenario(alert, [*behind, *_pods(source)], 1, [labels])
+    assert "SUCCESS" in promtool_test(tmp_path, rule, [case(scenario, annotations)])
+
+
+def test_a_gpu_that_is_down_for_a_reset_is_not_sent_to_a_reboot_before_the_host_has_spoken(tmp_path):
+    """The first notification can leave before the host pod's verdict has been scraped."""
+    alert, raised = "NvidiaGpuNodeUnhealthy", scenarios.raised
+    behind = [raised("NvidiaGpuRecoveryActionNeeded", "critical"), raised("NvidiaGpuLost", "critical", state="pending")]
+    description = (
+        "A GPU does not answer. Drain the node, then reset the GPU or reboot, as the command below advises.\n"
+        "Alerts: NvidiaGpuLost, NvidiaGpuRecoveryActionNeeded\n"
+        f"For the evidence, run `{IN_HOST_POD} nvidia-gpu-exporter doctor --host.root=/host`."
+    )
+    rule = rules.by_name(rules.rendered({}))[alert]
+    annotations = rule["annotations"] | {"summary": "GPU node a is unhealthy", "description": description}
+    scenario = scenarios.Scenario(alert, behind, 1, [{"namespace": "gpu", "node": "a", "severity": "critical"}])
     assert "SUCCESS" in promtool_test(tmp_path, rule, [case(scenario, annotations)])
 
 

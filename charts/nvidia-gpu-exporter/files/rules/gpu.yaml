@@ -10,7 +10,7 @@ rules:
       It fell off the bus, hangs or needs a reset. Drain the node and run ${doctor}. If the GPU stays away after one
       reboot, power-cycle the machine.
     priority: 40
-    action: A GPU does not answer. Drain the node and reboot it.
+    action: A GPU does not answer. Drain the node, then reset the GPU or reboot, as the command below advises.
 
   # It counts UUIDs: where `instance` is the node's name, two pods overlap in it during a rollout.
   - alert: NvidiaGpuMissing
@@ -128,10 +128,10 @@ rules:
     defaults: {severity: warning}
     expr: nvidia_smi_retired_pages_pending == 1
     summary: GPU {{ $labels.uuid }} on ${node} has a memory page waiting to be retired
-    description: Let its jobs finish, then reboot the node.
+    description: Let its jobs finish, then reset the GPU. If it cannot be reset, reboot the node.
     degrades: true
     priority: 30
-    action: A memory page waits to be retired. Let the node's jobs finish, then reboot it.
+    action: A memory page waits to be retired. Let the GPU's jobs finish, then reset it; if that fails, reboot.
 
   # Newer drivers say "event" where older ones say "throttle".
   - alert: NvidiaGpuThermalSlowdown
