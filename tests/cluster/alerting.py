@@ -152,7 +152,10 @@ def prometheus(directory, rules, targets, server):
     def query(expression):
         return direct().get(f"http://{address}/api/v1/query", params={"query": expression}).json()["data"]["result"]
 
-    flags = ["--config.file=prometheus.json", f"--web.listen-address={address}"]
+    # Left to itself, Debian's build stores under /var/lib, where each test would find the series of the one before.
+    flags = ["--config.file=prometheus.json", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
+    # An alert's text is sent again two evaluations later, so the order of the first scrapes does not decide it.
+    flags.append("--rules.alert.resend-delay=1900ms")
     with serving(tool("prometheus"), *flags, log=directory / "prometheus.log", cwd=directory):
         wait_for("Prometheus", lambda: direct().get(f"http://{address}/-/ready").ok)
         yield query

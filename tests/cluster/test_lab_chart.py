@@ -32,7 +32,9 @@ def loaded(objects, directory):
 
 def test_nothing_of_it_is_there_by_default():
     objects = render(nested({"prometheusRule.enabled": True}))
-    assert "NvidiaRemediator" not in json.dumps(objects)
+    assert not re.search(
+        "NvidiaRemediator(?!Guard)", json.dumps(objects)
+    )  # A host's guard is set up without the chart.
     objects.remove(one(objects, "PrometheusRule", GPU))
     assert not re.search("remediator|pause-gpu|hostPID|privileged", json.dumps(objects), re.I)
 

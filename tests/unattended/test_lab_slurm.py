@@ -49,6 +49,7 @@ def rig(site):
     rig.host.write(lab.POLICY, "version: 1\nattempts: 20\nretryAfter: 0s\n")
     yield rig
     print(lab.journal(rig.host)[-1500:], rig.remediator("history"))
+    print(rig.shell("journalctl --unit=slurmd --unit=slurmctld --lines=30"))
 
 
 @pytest.fixture
@@ -145,7 +146,9 @@ def test_an_administrators_drain_and_the_budget_are_kept(rig, slurm):
 def test_the_health_check_drains_in_time_and_a_controller_that_is_away_changes_nothing(rig, slurm):
     old, new = loaded(rig), upgrade(rig)
     rig.shell(f"printf 'HealthCheckProgram={HEALTH_CHECK}\\nHealthCheckInterval=300\\n' >>/etc/slurm/slurm.conf")
-    rig.shell("systemctl restart slurmctld slurmd")  # slurmd runs it as it starts
+    rig.shell("systemctl restart slurmctld")
+    slurm.reaches("idle")
+    rig.shell("systemctl restart slurmd")  # It runs the health check as it starts, and then not for five minutes.
     assert "`nvidia-gpu-remediator guard --dry-run` says" in slurm.reaches("drained")
 
     rig.shell("systemctl kill --signal=STOP slurmctld")
