@@ -20,10 +20,10 @@ import aiohttp
 import psutil
 
 from benchmarks.result import Result
-from remediator.cluster import api, codec, gpurepair
+from remediator.cluster import api, codec, fleet, gpurepair
 from remediator.cluster.gpurepair import AgentStatus, Finding, Phase, PlanStatus, Repair, RunStatus, StepStatus
 from remediator.cluster.informer import Informer
-from tests.cluster.bed import EIGHT_GPUS, NODES, REPAIRS, Bed, Controller, Cordons
+from tests.cluster.bed import EIGHT_GPUS, FLEET, NODES, REPAIRS, Bed, Controller, Cordons
 from tests.cluster.notifications import alert, notification
 from tests.host.node import healthy
 from tests.lab.cluster import Cluster
@@ -127,6 +127,7 @@ def _storm(bed: Bed, size: int, idle: float) -> _Storm:
     answers, all_stored = asyncio.run(_repair_all(bed, controller, nodes))
     bed.wait_until_given_back()
     all_repaired = time.monotonic() - start
+    wait_for("the fence's places to be given back", lambda: not fleet.parse(bed.get(FLEET)).ledger.fences)
     wait_for("the last writes", lambda: not _writes(bed, 2))
     cpu, repairs = sum(process.cpu_times()[:2]), bed.list(REPAIRS)
     once = [each for each in repairs if each["status"]["phase"] == "Succeeded" and len(each["status"]["attempts"]) == 1]
