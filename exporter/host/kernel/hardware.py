@@ -6,6 +6,7 @@ characters. So each pattern here is anchored, and spells out more than 15 charac
 
 import re
 from collections import deque
+from functools import cache
 from typing import NamedTuple
 
 MOST_DEVICES = 128  # for each kind of line, so that one kind cannot crowd another out
@@ -74,7 +75,6 @@ _PATTERNS = {
         r"|Oops: (?:[A-Za-z ]+: )?[0-9a-f]{4} \[#\d+\] (?:PREEMPT|SMP)|Internal error: Oops\b"
     ),
 }
-_KINDS = tuple((kind, re.compile(pattern, re.ASCII)) for kind, pattern in _PATTERNS.items())
 # These report that all is well again, and end the kinds named here for their device.
 _ENDS = {
     "nic_started": ("nic_fatal", "nic_not_started", "nic_probe_failed"),
@@ -137,7 +137,7 @@ class HardwareLog:
             return "machine_check" if uncorrected else "", ""
         if report := _FIRMWARE_REPORT.match(text):
             return self._from_the_firmware(*report.groups()), ""
-        for kind, pattern in _KINDS:
+        for kind, pattern in _compiled():
             if match := pattern.match(text):
                 return kind, match.groupdict().get("device") or ""
         return "", ""
@@ -150,3 +150,9 @@ class HardwareLog:
         elif self._is_uncorrected and section.endswith("processor error"):
             return "machine_check"
         return ""
+
+
+@cache
+def _compiled() -> tuple[tuple[str, re.Pattern[str]], ...]:
+    """Compiling these takes a twentieth of a command's time, so it waits for the first line that needs them."""
+    return tuple((kind, re.compile(pattern, re.ASCII)) for kind, pattern in _PATTERNS.items())
