@@ -25,7 +25,7 @@ demo: $(VENV)/.ready-demo ## Serve a simulated node on http://127.0.0.1:9835
 	$(BIN)/python -m exporter --collect.backend=demo --web.listen-address=127.0.0.1:9835 $(ARGS)
 
 test: $(READY) ## Run the tests that need only Python and gcc
-	$(BIN)/pytest -q --numprocesses=2 $(ARGS)
+	$(BIN)/pytest -q --numprocesses=3 --dist=worksteal $(ARGS)
 
 test-lab: $(READY) ## Run the tests against real programs, in throwaway namespaces (Debian, as root)
 	$(BIN)/pytest -m 'lab and not slow' --numprocesses=2 --dist=loadgroup --no-loadscope-reorder $(ARGS)

@@ -75,7 +75,7 @@ def trial(request, tmp_path_factory):
         )
     )
     environment = {"PYTHONPATH": str(PROJECT), "PATH": os.environ["PATH"], "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    argv = [sys.executable, "-m", "pytest", "-p", "xdist.plugin", "-rEf", *request.param]
+    argv = [sys.executable, "-m", "pytest", "-p", "xdist.plugin", "-rEf", "--basetemp=tmp", *request.param]
     result = subprocess.run(argv, cwd=here, env=environment, capture_output=True, text=True)
     assert f"{len(REFUSED | ALLOWED)} passed" in result.stdout, result.stdout + result.stderr
     return here, result.stdout
