@@ -42,19 +42,19 @@ class Finding(NamedTuple):
 
 def examine(gpus: Sequence[Gpu]) -> list[list[Finding]]:
     """Return, for each GPU in turn, one finding for each sign that its values can show."""
-    return _judge(gpus, with_good=True)
+    return _judge(gpus, SIGNS, with_good=True)
 
 
-def faults(gpus: Sequence[Gpu]) -> list[list[Finding]]:
+def faults(gpus: Sequence[Gpu], only: Sequence[Sign] = ()) -> list[list[Finding]]:
     """Return, for each GPU in turn, what is wrong with it."""
-    return _judge(gpus, with_good=False)
+    return _judge(gpus, only or SIGNS, with_good=False)
 
 
-def _judge(gpus: Sequence[Gpu], *, with_good: bool) -> list[list[Finding]]:
+def _judge(gpus: Sequence[Gpu], signs: Sequence[Sign], *, with_good: bool) -> list[list[Finding]]:
     found: dict[int, list[Finding]] = {id(gpu): [] for gpu in gpus}
     # A GPU that needs a reset is down, but may still say why.
     for alike in (*siblings.groups(gpus), *([gpu] for gpu in gpus if gpu.problem)):
-        for sign in SIGNS:
+        for sign in signs:
             for gpu, words in sign.judge(alike):
                 if words or with_good:
                     found[id(gpu)].append(Finding(sign.name, words))

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import count
 
-from exporter.gpu import health
 from exporter.gpu.collector import Snapshot
-from exporter.gpu.readings import Gpu, Labels, Series
+from exporter.gpu.readings import Gpu, Labels, Reading, Series
 from exporter.metrics import names, text
+from exporter.metrics.faults import Faults
 from exporter.metrics.names import family
-from exporter.metrics.template import Template, block
+from exporter.metrics.template import Block, Template, block, joined
 from exporter.metrics.text import Family, Sample
 from exporter.pods.claims import Container
 from exporter.pods.watcher import Pods
@@ -33,6 +34,7 @@ class GpuMetrics:
         self._per_link = per_link
         self._shape: object = None
         self._template = Template([])
+        self._faults = Faults()
 
     def render(self, snapshot: Snapshot) -> bytes:
         return b"".join(self.parts(snapshot))
@@ -42,7 +44,8 @@ class GpuMetrics:
         gpus = snapshot.reading.gpus if snapshot.reading else ()
         processes = self._processes(gpus) if self._compute_apps else ()
         still, moving = self._devices(gpus if self._per_link else [_with_link_totals(gpu) for gpu in gpus])
-        return still, moving + text.render([_faults(gpus), *processes, *_collection(snapshot)])
+        others = text.render([*processes, *_events(snapshot.reading)])
+        return still, b"".join((moving, self._faults.render(gpus), others, _collection(snapshot)))
 
     def _devices(self, gpus: Sequence[Gpu]) -> tuple[bytes, bytes]:
         shape = [(gpu.uuid, gpu.pci_bus_id, gpu.info, list(gpu.fields), list(gpu.series)) for gpu in gpus]
@@ -75,7 +78,7 @@ class GpuMetrics:
         yield family("compute_app_info", [(labels, 1) for labels, _ in running])
         yield family("compute_app_used_memory_bytes", list(memory.values()))
         yield family("compute_apps", [({"uuid": uuid}, number) for uuid, number in counts.items()])
-        yield _single("compute_apps_last_collect_success", bool(gpus) and len(counts) == len(gpus))
+        yield family("compute_apps_last_collect_success", [({}, bool(gpus) and len(counts) == len(gpus))])
 
 
 def _with_link_totals(gpu: Gpu) -> Gpu:
@@ -121,31 +124,29 @@ def _lay_out(gpus: Sequence[Gpu]) -> Template:
     return Template(blocks)
 
 
-def _faults(gpus: Sequence[Gpu]) -> Family:
-    samples = [
-        ({"uuid": gpu.uuid, "pci_bus_id": gpu.pci_bus_id, "fault": finding.sign}, 1)
-        for gpu, findings in zip(gpus, health.faults(gpus), strict=True)
-        for finding in findings
-        if not gpu.problem  # `gpu_up` tells that
-    ]
-    return family("gpu_fault", samples)
-
-
-def _collection(snapshot: Snapshot) -> Iterator[Family]:
-    reading = snapshot.reading
-    yield _single("failed_scrapes_total", snapshot.failures)
-    yield _single("last_collect_success", reading is not None and reading.success)
-    if snapshot.last_success is not None:
-        yield _single("last_collect_success_timestamp_seconds", int(snapshot.last_success))
-    if reading:
-        yield _single("last_collect_duration_seconds", round(snapshot.duration, 6))
-        yield _single("command_exit_code" if reading.backend == "exec" else "nvml_return_code", reading.code)
-        if reading.no_gpu_reason:
-            yield family("no_gpu_info", [({"reason": reading.no_gpu_reason}, 1)])
+def _events(reading: Reading | None) -> Iterator[Family]:
+    if reading and reading.no_gpu_reason:
+        yield family("no_gpu_info", [({"reason": reading.no_gpu_reason}, 1)])
+    if reading and reading.xids:
         xids = [({"uuid": xid.uuid, "xid": str(xid.code)}, xid) for xid in reading.xids]
         yield family("xid_errors_total", [(labels, xid.count) for labels, xid in xids])
         yield family("xid_last_timestamp_seconds", [(labels, round(xid.last_seen, 3)) for labels, xid in xids])
 
 
-def _single(name: str, value: float) -> Family:
-    return family(name, [({}, value)])
+def _collection(snapshot: Snapshot) -> bytes:
+    reading = snapshot.reading
+    values: dict[str, float] = {
+        "failed_scrapes_total": snapshot.failures,
+        "last_collect_success": int(reading is not None and reading.success),
+    }
+    if snapshot.last_success is not None:
+        values["last_collect_success_timestamp_seconds"] = int(snapshot.last_success)
+    if reading:
+        values["last_collect_duration_seconds"] = round(snapshot.duration, 6)
+        values["command_exit_code" if reading.backend == "exec" else "nvml_return_code"] = reading.code
+    return _without_labels(*values).pattern % tuple(values.values())
+
+
+@cache
+def _without_labels(*metrics: str) -> Block:
+    return joined([block(family(name, ()), [("", position)]) for position, name in enumerate(metrics)])
