@@ -9,12 +9,14 @@ from tests.host.node import KERNEL, Node
 from tests.repair.simulated import Simulated
 
 STALL = "/simulated/stall"
+STALLED = "/simulated/stalled"  # Wait for this before killing the agent, or the fixture may be only half rebooted.
 
 
 class Stalling(Simulated):
     def ask(self, argv, seconds=30):
         outcome = super().ask(argv, seconds)
         while {"reboot", "--gpu-reset"} & set(argv) and self.node.at(STALL).exists():
+            self.node.write(STALLED)
             time.sleep(0.05)
         return outcome
 

@@ -8,7 +8,7 @@ import pytest
 from remediator.cluster import names
 from tests.cluster.bed import EIGHT_GPUS, FLEET, NAMESPACE, NODES, PODS, REPAIRS, Cordons
 from tests.cluster.notifications import alert
-from tests.cluster.simulated_agent import STALL
+from tests.cluster.simulated_agent import STALL, STALLED
 from tests.lab.process import wait_for
 from tests.repair import faults, simulated
 from tests.repair.simulated import Simulated
@@ -191,7 +191,7 @@ def test_a_failure_in_every_phase_costs_no_budget_reboot_or_cordon(bed, join, vi
         fail_in("Queued", lambda: bed.kubectl("annotate", "configmap", names.FLEET, f"{names.PAUSED}-"))
         bed.wait_for_eviction("training")
         fail_in("Draining", finish_the_drain)
-        wait_for("the reboot", lambda: ran(trees["a"], "reboot"))
+        wait_for("the reboot", trees["a"].at(STALLED).exists)
         fail_in("Repairing", lambda: trees["a"].remove(STALL))
         bed.wait("b-1", "Queued", "Budget")
         fail_in("Verifying", lambda: bed.call("PATCH", f"{NODES}/a/status", {"status": {"allocatable": EIGHT_GPUS}}))
@@ -208,7 +208,7 @@ def test_a_repair_runs_to_its_end_while_the_api_server_is_away(bed, join):
     with bed.link() as link:
         agent = bed.agent("a", tree.path, link)
         assert bed.controller().ready().post(alert("a", **XID)).ok
-        wait_for("the reset", lambda: ran(tree, "--gpu-reset"))
+        wait_for("the reset", tree.at(STALLED).exists)
         with link.cut():
             agent.kill()
             tree.remove(STALL)
