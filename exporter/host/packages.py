@@ -104,7 +104,7 @@ def _parse_status(root: Root, path: str) -> tuple[int, Packages]:
 def _stanzas(root: Root, path: str) -> Iterator[dict[str, str]]:
     stanza: dict[str, str] = {}
     for line in root.lines(path, 64 * MIB):
-        if line[0] in b" \t" and not line.isspace():
+        if line[:1] in b" \t" and line.strip():
             continue
         name, colon, value = line.decode("utf-8", "replace").lstrip("\ufeff").partition(":")
         if colon:

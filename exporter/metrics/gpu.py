@@ -144,7 +144,7 @@ def _collection(snapshot: Snapshot) -> bytes:
     if reading:
         values["last_collect_duration_seconds"] = round(snapshot.duration, 6)
         values["command_exit_code" if reading.backend == "exec" else "nvml_return_code"] = reading.code
-    return _without_labels(*values).pattern % tuple(values.values())
+    return _without_labels(*values).fill(list(values.values()))
 
 
 @cache

@@ -32,9 +32,8 @@ def loaded(objects, directory):
 
 def test_nothing_of_it_is_there_by_default():
     objects = render(nested({"prometheusRule.enabled": True}))
-    assert not re.search(
-        "NvidiaRemediator(?!Guard)", json.dumps(objects)
-    )  # A host's guard is set up without the chart.
+    # The guard's alerts are always there, since a host's guard is set up without the chart.
+    assert not re.search("NvidiaRemediator(?!Guard)", json.dumps(objects))
     objects.remove(one(objects, "PrometheusRule", GPU))
     assert not re.search("remediator|pause-gpu|hostPID|privileged", json.dumps(objects), re.I)
 

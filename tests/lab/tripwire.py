@@ -10,7 +10,6 @@ import sys
 
 RULES_VARIABLE = "TEST_GUARD_RULES"
 
-_EVENTS = frozenset({"open", "subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"})
 _WRITING = os.O_WRONLY | os.O_RDWR
 _trusted_threads = set()
 
@@ -56,7 +55,7 @@ def _offence(rules, event, args):
         program = _forbidden_program(rules, args[0], args[1], args[2])
     elif event == "os.system":
         program = _forbidden_program(rules, "/bin/sh", args, None)
-    else:  # a file that is only read
+    else:
         return None
     return program and f"run {program}"
 
@@ -65,9 +64,7 @@ def arm(rules):
     """Refuse, for the life of this process, to run rules["programs"] or write under rules["paths"]."""
 
     def hook(event, args):
-        if event not in _EVENTS or _thread.get_ident() in _trusted_threads:
-            return
-        if offence := _offence(rules, event, args):
+        if _thread.get_ident() not in _trusted_threads and (offence := _offence(rules, event, args)):
             with open(rules["log"], "a") as log:  # noqa: PTH123 (pathlib would slow every child's start)
                 print(offence, file=log)
             raise Refused(f"a test tried to {offence} on this machine; use a stand-in, or a host from tests.lab")
