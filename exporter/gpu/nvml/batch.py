@@ -2,14 +2,15 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from functools import cache
+from itertools import compress, count
 from operator import ne
-from typing import Any
 
 import pynvml as nvml
 
+from exporter.gpu.nvml import direct
 from exporter.gpu.nvml.probes import ECC_COUNTS, SLOW, Handle, Key
 from exporter.gpu.nvml.units import flag, joules, ratio, seconds, watts
 
@@ -143,21 +144,27 @@ _MAX_LINKS = 72
 def link_fields(handle: Handle, failures: dict[Key, int] | None = None) -> Iterator[Field]:
     """Yield the fields of each link. If the links cannot be counted, `failures` gets the return code."""
     found: dict[Key, float] = {}
-    count = Batch([Field("links", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)])
-    count.read(handle, found, {} if failures is None else failures)
+    links = Batch([Field("links", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)])
+    links.read(handle, found, {} if failures is None else failures)
     for link in range(min(int(found.get("links", 0)), _MAX_LINKS)):
-        label = ("link", str(link))
-        yield Field(("nvlink_up", (label,)), nvml.NVML_FI_DEV_NVLINK_GET_STATE, _link_is_up, link)
-        for kind, field_id in _LINK_ERRORS.items():
-            yield Field(("nvlink_errors_total", (label, ("type", kind))), field_id, scope=link, every=SLOW)
+        yield from _fields_of_link(link)
+
+
+@cache
+def _fields_of_link(link: int) -> Sequence[Field]:
+    """All GPUs share these and their keys, so that a collection has far less memory to fetch."""
+    label = ("link", str(link))
+    fields = [Field(("nvlink_up", (label,)), nvml.NVML_FI_DEV_NVLINK_GET_STATE, _link_is_up, link)]
+    for kind, field_id in _LINK_ERRORS.items():
+        fields.append(Field(("nvlink_errors_total", (label, ("type", kind))), field_id, scope=link, every=SLOW))
+    return fields
 
 
 def _link_is_up(state: float) -> int:
     return 1 if state in _LINK_ACTIVE_OR_ASLEEP else 0
 
 
-# The tail of nvmlFieldValue_t: the type, the return code, and the union read as its widest member.
-_RESULT = struct.Struct(f"={nvml.c_nvmlFieldValue_t.valueType.offset}xIIQ")
+# A value is a union, which is read as its widest member.
 _NARROWER: dict[int, Callable[[int], float]] = {
     nvml.NVML_VALUE_TYPE_UNSIGNED_INT: lambda bits: bits & 0xFFFF_FFFF,
     nvml.NVML_VALUE_TYPE_UNSIGNED_SHORT: lambda bits: bits & 0xFFFF,
@@ -176,7 +183,11 @@ class Batch:
         for slot, field in zip(self._array, fields, strict=True):
             slot.fieldId, slot.scopeId, slot.nvmlReturn = field.id, field.scope, nvml.NVML_ERROR_NOT_SUPPORTED
         self._blank = bytes(self._array)
-        self._results: Sequence[object] = [None] * len(fields)
+        self._types = direct.column(self._array, "valueType", "I")
+        self._codes = direct.column(self._array, "nvmlReturn", "I")
+        self._bits = direct.column(self._array, "value", "Q")
+        self._last_outcome: object = None
+        self._last_bits: list[int] = []
         self._values: dict[Key, float] = {}
         self._failures: dict[Key, int] = {}
 
@@ -189,20 +200,22 @@ class Batch:
         if code := call(handle, len(self.fields), self._array) if call else nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
             failures.update((field.key, code) for field in self.fields)
             return
-        results = list(_RESULT.iter_unpack(self._array))
-        for field, result in compress(zip(self.fields, results, strict=True), map(ne, results, self._results)):
-            self._decode(field, *result)
-        self._results = results
+        types, codes, bits = self._types.tolist(), self._codes.tolist(), self._bits.tolist()
+        changed: Iterable[int] = range(len(bits))
+        if (types, codes) == self._last_outcome:
+            changed = compress(count(), map(ne, bits, self._last_bits))
+        for slot in changed:
+            self._decode(self.fields[slot], types[slot], codes[slot], bits[slot])
+        self._last_outcome, self._last_bits = (types, codes), bits
         values |= self._values
         failures |= self._failures
 
-    def _decode(self, field: Field, kind: int, code: int, raw: Any) -> None:
-        """Take in a result that differs from the previous one."""
+    def _decode(self, field: Field, kind: int, code: int, bits: int) -> None:
+        """Take in a result that may differ from the previous one."""
         if code:
             self._values.pop(field.key, None)
             self._failures[field.key] = code
             return
-        if kind in _NARROWER:
-            raw = _NARROWER[kind](raw)
+        raw = _NARROWER[kind](bits) if kind in _NARROWER else bits
         self._failures.pop(field.key, None)
         self._values[field.key] = field.convert(raw) if field.convert else raw

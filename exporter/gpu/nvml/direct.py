@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Callable, Iterable
 from functools import cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 import pynvml as nvml
 
@@ -24,6 +24,12 @@ def call(function: str, *arguments: object) -> None:
 def plain(kind: Any) -> Any:
     """Return a structure with the same layout as one of the binding's, and without its Python code."""
     return type(kind.__name__, (ctypes.Structure,), {"_fields_": kind._fields_})
+
+
+def column(array: Any, member: str, kind: Literal["I", "Q", "d"]) -> "memoryview[Any]":
+    """Return a live view of one member in each structure of an array. `kind` is its type, as `struct` spells it."""
+    structure, words = array._type_, memoryview(array).cast("B").cast(kind)
+    return words[getattr(structure, member).offset // words.itemsize :: ctypes.sizeof(structure) // words.itemsize]
 
 
 def reader(function: str, kind: Any, members: Iterable[str], version: int | None = None) -> Callable[[Any], Any]:

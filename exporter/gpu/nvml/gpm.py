@@ -4,6 +4,7 @@ import ctypes
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import pynvml as nvml
@@ -39,9 +40,12 @@ MIG_INSTANCE: Metrics = {
 class Sampler:
     def __init__(self, take: Callable[[Any], object], metrics: Metrics, labels: Labels = ()) -> None:
         self._take = take
-        self._wanted = [((name, labels), *metric) for name, metric in metrics.items()]
-        self._query: Any = None
-        self._results: list[Any] = []  # these lie inside the query
+        self._wanted = [_output(name, labels, factor) for name, (_, factor) in metrics.items()]
+        self._query = direct.plain(nvml.c_nvmlGpmMetricsGet_t)(nvml.NVML_GPM_METRICS_GET_VERSION, len(metrics))
+        for slot, (metric_id, _) in zip(self._query.metrics, metrics.values(), strict=False):
+            slot.metricId = metric_id
+        self._codes = direct.column(self._query.metrics, "nvmlReturn", "I")[: len(metrics)]
+        self._results = direct.column(self._query.metrics, "value", "d")[: len(metrics)]
         self._has_worked = False
         self._samples: list[Any] = []
         self._taken_at: float | None = None
@@ -71,16 +75,17 @@ class Sampler:
             nvml.nvmlGpmSampleFree(self._samples.pop())
 
     def _compare(self) -> dict[Series, float]:
-        if self._query is None:
-            self._query = direct.plain(nvml.c_nvmlGpmMetricsGet_t)(nvml.NVML_GPM_METRICS_GET_VERSION, len(self._wanted))
-            for slot, (_, metric_id, _) in zip(self._query.metrics, self._wanted, strict=False):
-                slot.metricId = metric_id
-                self._results.append(direct.plain(nvml.c_nvmlGpmMetric_t).from_buffer(slot))
         self._query.sample1, self._query.sample2 = self._samples
         direct.call("nvmlGpmMetricsGet", ctypes.byref(self._query))
         self._has_worked = True
         return {
             series: round(value * factor * 1e6) / 1e6
-            for result, (series, _, factor) in zip(self._results, self._wanted, strict=True)
-            if result.nvmlReturn == nvml.NVML_SUCCESS and math.isfinite(value := result.value)
+            for (series, factor), code, value in zip(self._wanted, self._codes, self._results, strict=True)
+            if not code and math.isfinite(value)
         }
+
+
+@cache
+def _output(name: str, labels: Labels, factor: float) -> tuple[Series, float]:
+    """All GPUs share their keys, so that a collection has less memory to fetch."""
+    return (name, labels), factor
