@@ -29,3 +29,8 @@ def _load(module: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
+
+
+# Python keeps its call stack in blocks of 16 KiB, and maps and unmaps one at each call that crosses the end of a block.
+# Nested imports would do that thousands of times. Below one large frame, Python takes a block that has room for them.
+_load.__code__ = _load.__code__.replace(co_stacksize=1 << 14)
