@@ -11,7 +11,6 @@ import psutil
 
 from tests.serving import Exporter, Metrics
 
-_ROUNDS = 60
 _PAUSE = 0.12
 """Seconds after each scrape. As in real use, the next finds the CPU's caches cold, and samples the activity anew."""
 
@@ -45,13 +44,13 @@ class Scraper:
         return sum(getattr(process.memory_full_info(), measure) for process in self.processes()) / 2**20
 
 
-def cpu_ms_per_scrape(scrapers: Mapping[str, Scraper]) -> dict[str, float]:
+def cpu_ms_per_scrape(scrapers: Mapping[str, Scraper], rounds: int = 60) -> dict[str, float]:
     """Medians. The servers take turns, so that whatever else the machine does hits them alike."""
     for scraper in scrapers.values():
         scraper.scrape()
     processes = {name: scraper.processes() for name, scraper in scrapers.items()}
     costs: dict[str, list[float]] = {name: [] for name in scrapers}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name, scraper in scrapers.items():
             before = _cpu_ms(processes[name])
             scraper.scrape()

@@ -1,6 +1,7 @@
 """What one scrape costs us and the peer, both reading the NVML stand-in with values that move."""
 
 import contextlib
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from tests.gpu import standin
 NVML = "--collect.backend=nvml"
 _CACHED = "--collect.interval=5s"
 _SOAK = 10_000
+_STARTS = 4  # two processes of the same program differ by up to 4 %, for as long as they run
+_ROUNDS = 30
 
 
 def run(peer: Path | None = None) -> Iterator[Result]:
@@ -26,7 +29,8 @@ def run(peer: Path | None = None) -> Iterator[Result]:
         yield from _memory(ours, other, env)
 
 
-def _cpu(ours: Program, peer: Program, env: dict[str, str]) -> Iterator[Result]:
+def _one_start(ours: Program, peer: Program, env: dict[str, str]) -> tuple[dict[str, float], dict[str, int]]:
+    """Return what a scrape costs each server, and how many series it serves."""
     servers = {
         "fresh": ours.serve(NVML, env=env),
         "peer fresh": peer.serve(NVML, env=env),
@@ -37,8 +41,14 @@ def _cpu(ours: Program, peer: Program, env: dict[str, str]) -> Iterator[Result]:
     }
     with contextlib.ExitStack() as running:
         scrapers = {name: Scraper(running.enter_context(server)) for name, server in servers.items()}
-        cost = cpu_ms_per_scrape(scrapers)
-        series = {name: len(scraper.metrics().all_named("nvidia_smi_")) for name, scraper in scrapers.items()}
+        cost = cpu_ms_per_scrape(scrapers, _ROUNDS)
+        return cost, {name: len(scraper.metrics().all_named("nvidia_smi_")) for name, scraper in scrapers.items()}
+
+
+def _cpu(ours: Program, peer: Program, env: dict[str, str]) -> Iterator[Result]:
+    starts = [_one_start(ours, peer, env) for _ in range(_STARTS)]
+    _, series = starts[0]
+    cost = {name: statistics.mean(each[name] for each, _ in starts) for name in series}
     yield Result("scrape: series of 8 GPUs", series["fresh"], "series")
     yield Result("scrape: series of 8 GPUs, with NVLink totals", series["totals"], "series")
     yield Result("scrape: series of 8 GPUs, peer", series["peer fresh"], "series")
