@@ -38,6 +38,11 @@ class Verdict:
     impact: Impact | None = None  # of a failure; the catalogue fills in the row's, unless the check has set its own
     devices: tuple[Device, ...] = ()
 
+    @property
+    def further_evidence(self) -> list[str]:
+        """The evidence without the line that the summary ends with, for showing below that summary."""
+        return [line for line in self.evidence if not f": {self.summary}".endswith(f": {line}")]
+
 
 @frozen
 class Condition:

@@ -100,7 +100,7 @@ def _screen(report: Report, advice: Mapping[str, "Advice"], *, everything: bool,
     for verdict in (*report.failures, *(verdict for verdict in report.verdicts if verdict.warning)):
         yield ""
         yield heading("WARN" if verdict.warning else "FAIL", f"{verdict.name}: {verdict.summary}")
-        yield from (f"{_INDENT}- {line}" for line in verdict.evidence)
+        yield from (f"{_INDENT}- {line}" for line in verdict.further_evidence)
         yield from (_INDENT + plain(line, limit=None) for line in _fix(verdict, advice.get(verdict.name)))
     for reason, unknown in _by_reason(report).items():  # one unreadable file is said once
         yield ""

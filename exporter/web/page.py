@@ -120,7 +120,7 @@ def _host(report: Report) -> Iterator[_Html]:
 
 
 def _verdict_row(verdict: Verdict) -> _Html:
-    details = [_tag("div", line, css="dim") for line in verdict.evidence]
+    details = [_tag("div", line, css="dim") for line in verdict.further_evidence]
     if verdict.fix:
         details.append(_tag("div", "Fix: ", _tag("code", verdict.fix)))
     status, tone = ("warning", "warn") if verdict.warning else (verdict.status, _TONES[verdict.status])
