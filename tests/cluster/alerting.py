@@ -15,6 +15,7 @@ from tests.chart.helm import CHART, GPU, nested, offline, one
 from tests.cluster.bed import NAMESPACE, direct
 from tests.lab.process import free_port, serving, wait_for
 from tests.lab.tools import tool
+from tests.monitoring.prometheus import running
 from tools.rules import plain_inhibit_rule
 
 TOOLS = ("prometheus", "alertmanager")
@@ -138,27 +139,12 @@ def people():
 @contextlib.contextmanager
 def prometheus(directory, rules, targets, server):
     """Yields a function that queries it. `targets` are pairs of a port and its labels, as the monitors add them."""
-    address = f"127.0.0.1:{free_port()}"
-    static = [{"targets": [f"127.0.0.1:{port}"], "labels": {"namespace": NAMESPACE} | more} for port, more in targets]
-    config = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": ["rules.json"],
-        "scrape_configs": [{"job_name": "nvidia", "honor_labels": True, "static_configs": static}],
-        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}]},
-    }
-    (directory / "rules.json").write_text(json.dumps(rules))
-    (directory / "prometheus.json").write_text(json.dumps(config))
-
-    def query(expression):
-        return direct().get(f"http://{address}/api/v1/query", params={"query": expression}).json()["data"]["result"]
-
-    # Left to itself, Debian's build stores under /var/lib, where each test would find the series of the one before.
-    flags = ["--config.file=prometheus.json", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
+    targets = [(port, {"namespace": NAMESPACE} | labels) for port, labels in targets]
+    alerting = {"alertmanagers": [{"static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}]}
     # An alert's text is sent again two evaluations later, so the order of the first scrapes does not decide it.
-    flags.append("--rules.alert.resend-delay=1900ms")
-    with serving(tool("prometheus"), *flags, log=directory / "prometheus.log", cwd=directory):
-        wait_for("Prometheus", lambda: direct().get(f"http://{address}/-/ready").ok)
-        yield query
+    resend = "--rules.alert.resend-delay=1900ms"
+    with running(directory, targets, rules["groups"], {"honor_labels": True}, resend, alerting=alerting) as started:
+        yield started.query
 
 
 @contextlib.contextmanager

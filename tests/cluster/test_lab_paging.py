@@ -120,7 +120,7 @@ def test_each_fault_is_one_notification_and_is_repaired(bed, tmp_path):
 
         def fired(node):
             series = query(f'present_over_time(ALERTS{{node="{node}", alertstate="firing"}}[1h])')
-            return {each["metric"]["alertname"] for each in series}
+            return {labels["alertname"] for labels, _ in series}
 
         def all_have_fired():
             for name, fault in FAULTS.items():

@@ -32,21 +32,29 @@ class Prometheus:
 
 
 @contextlib.contextmanager
-def scraping(directory, targets, rule_groups=(), **settings):
-    """`targets` are pairs of an exporter from tests.serving and its target labels. `settings` are the job's."""
-    static = [{"targets": [f"127.0.0.1:{exporter.port}"], "labels": labels} for exporter, labels in targets]
+def running(directory, targets, rule_groups, job, *flags, **sections):
+    """`targets` are pairs of a port and its labels. `job` adds to the job, and `sections` to the config."""
+    static = [{"targets": [f"127.0.0.1:{port}"], "labels": labels} for port, labels in targets]
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": ["rules.json"],
-        "scrape_configs": [{"job_name": "nvidia", "static_configs": static, **settings}],
+        "scrape_configs": [{"job_name": "nvidia", "static_configs": static, **job}],
     }
     (directory / "rules.json").write_text(json.dumps({"groups": rule_groups}))
-    (directory / "prometheus.json").write_text(json.dumps(config))
+    (directory / "prometheus.json").write_text(json.dumps(config | sections))
     address = f"127.0.0.1:{free_port()}"
-    flags = ["--config.file=prometheus.json", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
+    # Left to itself, Debian's build stores under /var/lib, where each test would find the series of the one before.
+    flags += ("--config.file=prometheus.json", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}")
     with serving(tool("prometheus"), *flags, log=directory / "prometheus.log", cwd=directory):
         prometheus = Prometheus(address)
-        wait_for(
-            "three scrapes of each target", lambda: len(prometheus.query("sum_over_time(up[1h]) > 2")) == len(static)
-        )
+        wait_for("Prometheus", lambda: prometheus.query("vector(1)"))
+        yield prometheus
+
+
+@contextlib.contextmanager
+def scraping(directory, targets, rule_groups=(), **settings):
+    """`targets` are pairs of an exporter from tests.serving and its target labels. `settings` are the job's."""
+    ports = [(exporter.port, labels) for exporter, labels in targets]
+    with running(directory, ports, rule_groups, settings) as prometheus:
+        wait_for("three scrapes of each", lambda: len(prometheus.query("sum_over_time(up[1h]) > 2")) == len(ports))
         yield prometheus
