@@ -4,6 +4,9 @@ BIN    := $(VENV)/bin
 READY  := $(VENV)/.ready
 PIP    := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
+# The tests start the commands hundreds of times, and each start would otherwise compile them anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help setup demo test test-lab test-slow test-vm test-gpu lint bench generate lock
 
 help: ## List the targets

@@ -17,6 +17,9 @@ from tests.repair import faults, simulated
 HISTORY = f"{STATE}/gpu-history.json"
 _NOT_THE_NODES = ("/simulated", "/run/nvidia-gpu-remediator", "/run/systemd/units", f"{STATE}/runs", "/proc/sys")
 
+# Each point of failure costs a whole repair. `make test` tries every fourth, and `make test-lab` all of them.
+at_each_point = pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.lab)])
+
 
 def snapshot(node):
     found = {}
@@ -107,6 +110,7 @@ def test_before_and_after_every_step(node, tmp_path, fault):
     assert engine.plan().steps == ()  # so a second apply does nothing
 
 
+@at_each_point
 @pytest.mark.parametrize(
     ("fault", "behaviour", "state"),
     [
@@ -115,13 +119,13 @@ def test_before_and_after_every_step(node, tmp_path, fault):
         (faults.gsp_timeout, {"reset_works": False}, "failed"),
     ],
 )
-def test_after_every_write_and_command_where_something_must_be_undone(node, tmp_path, fault, behaviour, state):
+def test_after_every_write_and_command_where_something_must_be_undone(node, tmp_path, fault, behaviour, state, step):
     fault(node)
     simulated.Simulated(node).set(**behaviour)
     _, ending, expected = begun(node, tmp_path)
     assert ending == state
 
-    for number in itertools.count():
+    for number in itertools.count(step=step):
         twin = copy(node, tmp_path / str(number))
         engine = simulated.engine(twin)
         if not dies(engine, partial(after_change, engine, number)):

@@ -15,7 +15,7 @@ from tests.repair import faults, simulated, terminal
 from tests.repair.faults import CONFIG
 from tests.repair.simulated import FABRIC_MANAGER, PERSISTENCED, repair
 from tests.repair.test_engine import started, stop_at
-from tests.repair.test_kill import copy
+from tests.repair.test_kill import at_each_point, copy
 
 FAILS, LIES = [1, "it failed"], [0, ""]
 REPO = "/etc/yum.repos.d/site.repo"
@@ -214,11 +214,12 @@ def fill_disk_at(patch, number):
     return refused
 
 
+@at_each_point
 @pytest.mark.parametrize("fault", [faults.upgraded_driver, faults.gsp_timeout, faults.wiped_handler])
-def test_a_full_disk_at_any_write_costs_neither_a_reboot_nor_a_service(node, tmp_path, monkeypatch, fault):
+def test_a_full_disk_at_any_write_costs_neither_a_reboot_nor_a_service(node, tmp_path, monkeypatch, fault, step):
     fault(node)
     running = [unit for unit in (PERSISTENCED, FABRIC_MANAGER) if simulated.Simulated(node).is_active(unit)]
-    for number in itertools.count():
+    for number in itertools.count(step=step):
         twin = copy(node, tmp_path / str(number))
         engine = simulated.engine(twin)
         with monkeypatch.context() as patch:

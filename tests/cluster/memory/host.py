@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 
 from exporter.host.gather import Settings
 from remediator.cluster.agent import Agent, Waits
@@ -183,13 +182,21 @@ def _contents(directory):
         if entry.path.endswith((journal.RUNS, "/simulated/commands")):
             continue
         if entry.is_symlink():
-            found[entry.name] = Path(entry).readlink()
+            found[entry.name] = os.readlink(entry)  # noqa: PTH115 - pathlib would double the cost of this walk
         elif entry.is_dir():
             found[entry.name] = _contents(entry)
         else:
             status = entry.stat()
-            found[entry.name] = (status.st_mode, status.st_mtime_ns, entry.is_file() and Path(entry).read_bytes())
+            found[entry.name] = (status.st_mode, status.st_mtime_ns, entry.is_file() and _read(entry, status.st_size))
     return found
+
+
+def _read(path, size):
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
 
 
 class _Engine(Engine):
