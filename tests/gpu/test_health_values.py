@@ -88,6 +88,8 @@ def test_nvml_serves_a_corrupt_inforom_and_unrepairable_memory_without_asking_at
     nvml.script("set 2 unrepairable 1", "error 3 nvmlDeviceValidateInforom 14", "error 4 nvmlDeviceValidateInforom 999")
     with serve("--collect.backend=nvml", env=nvml.env) as exporter:
         exporter.scrape_until(lambda metrics: metrics.one("last_collect_success") == 1)
+        for _ in range(3):  # the call that fails is tried again so often
+            exporter.scrape()
         nvml.take_calls()
         metrics = exporter.scrape()
     assert "nvmlDeviceValidateInforom" not in nvml.take_calls()

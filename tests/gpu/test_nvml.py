@@ -273,6 +273,36 @@ def test_an_operating_system_error_costs_the_gpu_only_if_every_call_has_it(nvml,
     assert all(gpu.series["nvlink_up", (("link", "0"),)] for gpu in gpus)
 
 
+def test_a_gpu_whose_signs_of_a_fault_vanish_stays_up_but_fails_the_collection(nvml):
+    nvml.script("set 1 recovery 1")
+    with serve(NVML, env=nvml.env) as exporter:
+        assert exporter.scrape().values("gpu_fault", fault="reset_requested") == [1]
+        nvml.script("set 1 recovery 1", "error 1 nvmlDeviceGetFieldValues 999")
+        metrics = exporter.scrape()
+        assert (metrics.values("gpu_fault", fault="reset_requested"), metrics.values("gpu_up")) == ([], [1] * 8)
+        assert (metrics.one("last_collect_success"), metrics.one("nvml_return_code")) == (0, 999)
+        assert "no longer reports its memory errors" in exporter.log
+        nvml.script("set 1 recovery 1")
+        metrics = exporter.scrape()
+        assert (metrics.values("gpu_fault", fault="reset_requested"), metrics.one("last_collect_success")) == ([1], 1)
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_a_slow_value_that_fails_once_is_back_at_the_next_collection(nvml, backend, from_the_start):
+    if not from_the_start:
+        assert problems(backend) == [False] * 8
+    for error in (["error 1 nvmlDeviceGetPersistenceMode 999"], []):
+        nvml.script("set 1 corrected 1", *error)  # a new error has the slow values read at once
+        assert ("persistence_mode" in backend.read(time.monotonic() + 30).gpus[1].fields) == (not error)
+
+
+def test_a_slow_value_that_keeps_failing_is_soon_asked_for_as_seldom_as_before(nvml, backend):
+    nvml.script("set -1 gpus 1", "error 0 nvmlDeviceValidateInforom 999")
+    for _ in range(8):
+        assert problems(backend) == [False]
+    assert nvml.take_calls().count("nvmlDeviceValidateInforom") == 4
+
+
 def test_a_batched_field_that_begins_to_fail_is_not_served_from_memory(nvml, backend):
     for failing in (0, 1, 0):
         nvml.script(f"set 0 no_memory_sensor {failing}")

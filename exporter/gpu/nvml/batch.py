@@ -179,6 +179,7 @@ class Batch:
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
+        self.code = 0  # what the latest call returned
         self._array = (nvml.c_nvmlFieldValue_t * len(fields))()
         for slot, field in zip(self._array, fields, strict=True):
             slot.fieldId, slot.scopeId, slot.nvmlReturn = field.id, field.scope, nvml.NVML_ERROR_NOT_SUPPORTED
@@ -197,8 +198,9 @@ class Batch:
             return
         ctypes.memmove(self._array, self._blank, len(self._blank))
         call = getattr(nvml.nvmlLib, "nvmlDeviceGetFieldValues", None)
-        if code := call(handle, len(self.fields), self._array) if call else nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            failures.update((field.key, code) for field in self.fields)
+        self.code = call(handle, len(self.fields), self._array) if call else nvml.NVML_ERROR_FUNCTION_NOT_FOUND
+        if self.code:
+            failures.update((field.key, self.code) for field in self.fields)
             return
         types, codes, bits = self._types.tolist(), self._codes.tolist(), self._bits.tolist()
         changed: Iterable[int] = range(len(bits))

@@ -52,10 +52,14 @@ class _Session:
         code = next((code for _, code in results.values() if code), 0)
         # With every GPU failing there is nothing to lose by a new start, and stale handles may be the cause.
         spent = len(results) == len(gpus) and not any(each.gpu.info for each in gpus)
-        problem = "NVML can read no GPU" if gpus else "NVML lists no GPU"
+        problem = ""
+        if spent:
+            problem = "NVML can read no GPU" if gpus else "NVML lists no GPU"
+        elif partly_read := [each for each in gpus if each.batch_error]:
+            code, problem = code or partly_read[0].batch_error, "; ".join(map(_explain_gap, partly_read))
         opened = sum(device.opened for device in self._devices)
         opened_at = max((device.opened_at for device in self._devices), default=0)
-        return Reply([], code, problem if spent else "", self._stuck, self._xids.take(), spent, opened, opened_at), gpus
+        return Reply([], code, problem, self._stuck, self._xids.take(), spent, opened, opened_at), gpus
 
     def _read(self, device: Device) -> tuple[Measurement, int]:
         self._board[device.index] = time.monotonic()
@@ -76,6 +80,11 @@ class _Session:
 
 def _unread(index: int, problem: str) -> Measurement:
     return Measurement(unnamed(index, problem), {}, {})
+
+
+def _explain_gap(measurement: Measurement) -> str:
+    cause = errors.explain(nvml.NVMLError(measurement.batch_error))
+    return f"GPU {measurement.gpu.pci_bus_id} no longer reports its memory errors, links or recovery action ({cause})"
 
 
 def _library_path() -> Path | None:

@@ -119,7 +119,7 @@ class _Attached:
             if header:
                 values[header] = mode
         running = processes.read(self._handle) if self._options.compute_apps else None
-        return Measurement(self._gpu, self._plan.kept, values, running), code
+        return Measurement(self._gpu, self._plan.kept, values, running, self._plan.batch_error), code
 
     def close(self) -> None:
         with contextlib.suppress(nvml.NVMLError):

@@ -61,6 +61,7 @@ class Measurement(NamedTuple):
     kept: Mapping[Key, float]  # likewise, until one of these values is read again
     live: Mapping[Key, float]
     processes: Sequence[Process] | None = None
+    batch_error: int = 0  # the GPU is up, but most of what would show a fault is missing
 
     def whole(self) -> Gpu:
         return _updated(self.gpu, {**self.kept, **self.live}, self.processes)

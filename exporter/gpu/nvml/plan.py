@@ -27,6 +27,9 @@ _SIGNS_OF_CHANGE = (
 )
 """When one of these changes, the slow values are read at once, so that the details agree with it."""
 
+_RETRIES = 3
+"""Slow values that fail are asked for again by this many collections. After that they wait for their turn."""
+
 
 @dataclass
 class _Group:
@@ -37,6 +40,15 @@ class _Group:
     probes: list[Query]
     due: float = -math.inf
     values: dict[Key, float] = field(default_factory=dict)
+    failed_reads: int = 0  # in a row
+
+    @property
+    def keys(self) -> list[Key]:
+        return [*(each.key for each in self.batch.fields), *(key for probe in self.probes for key in probe.keys)]
+
+    def note_failures(self, failures: dict[Key, int]) -> None:
+        codes = {failures[key] for key in self.keys if key in failures} if failures else set()
+        self.failed_reads = self.failed_reads + 1 if codes - errors.UNSUPPORTED else 0
 
 
 class QueryPlan:
@@ -64,6 +76,12 @@ class QueryPlan:
         self._live: _Group | None = None
         self._slow: list[_Group] = []
         self._signs: list[float | None] = []
+        self._relies_on_the_batch = False
+
+    @property
+    def batch_error(self) -> int:
+        """The return code of the batched call, if that has stopped working. Most signs of a fault come through it."""
+        return self._live.batch.code if self._live and self._relies_on_the_batch else 0
 
     def lacks_links(self) -> bool:
         """Return whether a passing error hid the GPU's links from this plan, and a new plan would find them."""
@@ -88,9 +106,14 @@ class QueryPlan:
         """Read the slow values that are due."""
         now, before, self._signs = time.monotonic(), self._signs, list(map(live.get, _SIGNS_OF_CHANGE))
         changed = before != self._signs
-        due = [group for group in self._slow if now >= group.due or (changed and group.every <= SLOW)]
+        due = [
+            group
+            for group in self._slow
+            if now >= group.due or (changed and group.every <= SLOW) or 0 < group.failed_reads <= _RETRIES
+        ]
         for group in due:
             group.values = self._read_group(group, failures)
+            group.note_failures(failures)
             if now >= group.due:
                 group.due = now + group.every
         if due:
@@ -104,7 +127,9 @@ class QueryPlan:
     def _explore(self, failures: dict[Key, int]) -> dict[Key, float]:
         """Read everything, sort what is supported into groups, and return the live values."""
         now = time.monotonic()
-        values = self._read_group(_Group(0, Batch(self._fields), []), failures)
+        batch = Batch(self._fields)
+        values = self._read_group(_Group(0, batch, []), failures)
+        self._relies_on_the_batch = not batch.code  # otherwise single calls take its place
         fields = [each for each in self._fields if failures.get(each.key) not in errors.UNSUPPORTED]
         probes = self._find_probes(values, failures)
         self._drop_unwanted(values)
@@ -113,6 +138,7 @@ class QueryPlan:
             if every:
                 group = _group(every, fields, probes, values)
                 group.due = now + every - self._head_start % every
+                group.note_failures(failures)
                 self._slow.append(group)
         live = self._live.values
         slow = {key for group in self._slow for key in group.values}
@@ -172,7 +198,7 @@ class QueryPlan:
 
 def _group(every: float, fields: Sequence[Field], probes: Sequence[Query], values: dict[Key, float]) -> _Group:
     """Return the group that is read at this interval, with its share of the values."""
-    fields = [each for each in fields if each.every == every]
-    own_probes = [probe for probe in probes if probe.every == every]
-    keys = [*(each.key for each in fields), *(key for probe in own_probes for key in probe.keys)]
-    return _Group(every, Batch(fields), own_probes, values={key: values[key] for key in keys if key in values})
+    batch = Batch([each for each in fields if each.every == every])
+    group = _Group(every, batch, [probe for probe in probes if probe.every == every])
+    group.values = {key: values[key] for key in group.keys if key in values}
+    return group
