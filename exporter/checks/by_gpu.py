@@ -14,6 +14,8 @@ from exporter.checks.verdict import Verdict
 from exporter.gpu import health
 from exporter.gpu.readings import Gpu, bus_id
 
+FIND_THE_FIX = "nvidia-gpu-exporter doctor"  # only it asks the driver, and so only it can advise a repair
+
 
 class Trouble(NamedTuple):
     check: str
@@ -41,7 +43,7 @@ def with_readings(report: Report, gpus: Sequence[Gpu]) -> Report:
     against: dict[str, list[tuple[str, str]]] = {}  # by check: the sign, and the evidence
     for gpu, findings in zip(gpus, _faults(gpus, report), strict=True):
         for sign, words in findings:
-            evidence = f"{gpu.pci_bus_id or gpu.uuid}: {words}"
+            evidence = f"GPU {gpu.pci_bus_id or gpu.uuid}: {words}"
             against.setdefault(health.BY_NAME[sign].check, []).append((sign, evidence))
 
     def corrected(verdict: Verdict) -> Verdict:
@@ -52,8 +54,8 @@ def with_readings(report: Report, gpus: Sequence[Gpu]) -> Report:
         only_warns = ONLY_WARN.issuperset(signs)
         return Verdict(
             "pass" if only_warns else "fail",
-            "the GPUs' own readings show this",
-            "nvidia-gpu-exporter doctor",
+            evidence[0],
+            FIND_THE_FIX,
             evidence,
             warning=only_warns,
             name=verdict.name,

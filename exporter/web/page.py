@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from exporter import __version__
-from exporter.checks.by_gpu import Trouble, troubles, with_readings
+from exporter.checks.by_gpu import FIND_THE_FIX, Trouble, troubles, with_readings
 from exporter.checks.report import Report
 from exporter.checks.verdict import Verdict
 from exporter.gpu.collector import Snapshot
@@ -122,7 +122,8 @@ def _host(report: Report) -> Iterator[_Html]:
 def _verdict_row(verdict: Verdict) -> _Html:
     details = [_tag("div", line, css="dim") for line in verdict.further_evidence]
     if verdict.fix:
-        details.append(_tag("div", "Fix: ", _tag("code", verdict.fix)))
+        lead = "To find the fix, run: " if verdict.fix == FIND_THE_FIX else "Fix: "
+        details.append(_tag("div", lead, _tag("code", verdict.fix)))
     status, tone = ("warning", "warn") if verdict.warning else (verdict.status, _TONES[verdict.status])
     cells = _tag("td", status, css=tone), _tag("td", _tag("code", verdict.name)), _tag("td", verdict.summary, *details)
     return _tag("tr", *cells)

@@ -108,6 +108,7 @@ def test_doctor_and_the_page_name_the_same_checks_for_each_gpu(case, monkeypatch
     below = set(re.findall(r">(fail|warning)</td><td><code>(\w+)", html))
     outcomes = {("warning" if report[name].warning else "fail", name) for name in noisy}
     assert {row for row in below if row[1] != FROM_SYSFS} == outcomes
+    assert "Fix: <code>nvidia-gpu-exporter doctor" not in html  # that command names the fix, and is none
 
 
 @pytest.mark.lab
