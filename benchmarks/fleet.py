@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mean
 
 import aiohttp
 import psutil
@@ -64,14 +65,18 @@ def run() -> list[Result]:
         first_steps = [
             _first_step(bed, *each) for each in ((faults.stale_cdi, "cdi_stale"), (faults.gsp_timeout, _CHECK))
         ]
-        small = _storm(bed, _SMALL, idle=0)
-    with _bed() as bed:
-        large = _storm(bed, _LARGE, idle=_IDLE)
-    work = (large.cpu - large.cpu_to_start) / (small.cpu - small.cpu_to_start)
+    # A small storm is over within one of the machine's fast or slow spells, so two run on each side of the large one.
+    small = [_storm_on_a_new_cluster(_SMALL) for _ in range(2)]
+    large = _storm_on_a_new_cluster(_LARGE, _IDLE)
+    small += [_storm_on_a_new_cluster(_SMALL) for _ in range(2)]
+    cpu = large.cpu / mean(each.cpu for each in small)
+    work = (large.cpu - large.cpu_to_start) / mean(each.cpu - each.cpu_to_start for each in small)
+    memory = large.peak_mib / mean(each.peak_mib for each in small)
+    lost = sum(each.lost for each in (large, *small))
     return [
         Result("webhook to first step, repair in place", first_steps[0], "s", at_most=2),
         Result("webhook to first step, with cordon and drain", first_steps[1], "s", at_most=2),
-        Result("2,000 alerts: nodes not repaired exactly once", large.lost + small.lost, "", at_most=0),
+        Result("2,000 alerts: nodes not repaired exactly once", lost, "", at_most=0),
         Result("2,000 alerts: most nodes cordoned", large.most_cordoned, "", at_most=_LARGE * _BUDGET_PERCENT // 100),
         Result("2,000 alerts: slowest webhook answer", large.slowest_answer, "s", at_most=5),
         Result("2,000 alerts: calls asked to try again", large.retries, ""),
@@ -80,9 +85,9 @@ def run() -> list[Result]:
         Result("2,000 alerts: controller's peak memory", large.peak_mib, "MiB", at_most=200),
         Result("2,000 alerts: controller's CPU", large.cpu, "s"),
         Result(f"2,000 idle nodes: writes in {_IDLE} s", large.idle_writes, "", at_most=0),
-        Result("2,000 nodes over 200: controller's CPU", large.cpu / small.cpu, "x", at_most=10),
+        Result("2,000 nodes over 200: controller's CPU", cpu, "x", at_most=10),
         Result("2,000 nodes over 200: the same without its start", work, "x", at_most=11),
-        Result("2,000 nodes over 200: controller's peak memory", large.peak_mib / small.peak_mib, "x", at_most=10),
+        Result("2,000 nodes over 200: controller's peak memory", memory, "x", at_most=10),
     ]
 
 
@@ -113,6 +118,11 @@ def _first_step(bed: Bed, fault, check: str) -> float:
     bed.stop()
     bed.clear()
     return taken
+
+
+def _storm_on_a_new_cluster(size: int, idle: float = 0) -> _Storm:
+    with _bed() as bed:
+        return _storm(bed, size, idle)
 
 
 def _storm(bed: Bed, size: int, idle: float) -> _Storm:
