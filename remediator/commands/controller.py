@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -39,6 +40,7 @@ def main(argv: Sequence[str]) -> int:
         config = WebConfigFile(args.webhook_config_file)
     except ConfigError as error:
         parser.error(str(error))
+    gc.set_threshold(20_000)  # By default, searching a large fleet's objects for cycles takes 2 % of the CPU time.
     try:
         webhook, probes = sockets.listen(*args.webhook_listen_address), sockets.listen(*args.web_listen_address)
         webhook.listen(_BACKLOG)
