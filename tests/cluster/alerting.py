@@ -102,7 +102,8 @@ def add_operators_pod(bed, name, server):
     probe = {"path": "/" + f"{rest}/-/ready".partition("/")[2], "port": "web", "scheme": scheme.upper()}
     container = {"name": "alertmanager", "image": "none", "ports": [{"name": "web", "containerPort": server.port}]}
     labels = {"app.kubernetes.io/name": "alertmanager", "app.kubernetes.io/managed-by": "prometheus-operator"}
-    spec = {"nodeName": "monitoring", "containers": [container | {"readinessProbe": {"httpGet": probe}}]}
+    # It stays without a node, since Kubernetes deletes the pods of a made-up one from time to time.
+    spec = {"schedulerName": "none", "containers": [container | {"readinessProbe": {"httpGet": probe}}]}
     pods = "/api/v1/namespaces/default/pods"
     bed.call("POST", pods, {"metadata": {"name": name, "labels": labels}, "spec": spec})
     ready = {"phase": "Running", "podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
