@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from html import escape
 
 from exporter import __version__
@@ -71,10 +72,13 @@ def _gpus(snapshot: Snapshot, report: Report | None) -> Iterator[_Html]:
     if reading.gpus:
         titles = [_tag("th", title) for title in ("#", "GPU", "Bus", "Health")]
         titles += [_tag("th", title, css="number") for title in ("Busy", "Memory", "Temperature", "Power")]
-        yield _table(_tag("tr", *titles), *map(_gpu_row, reading.gpus, troubles(reading.gpus, report)))
+        row = partial(_gpu_row, is_complete=not reading.error)
+        yield _table(_tag("tr", *titles), *map(row, reading.gpus, troubles(reading.gpus, report)))
 
 
-def _gpu_row(gpu: Gpu, found: Sequence[Trouble]) -> _Html:
+def _gpu_row(gpu: Gpu, found: Sequence[Trouble], *, is_complete: bool) -> _Html:
+    """An incomplete reading may lack the very values that would show a fault, so it calls no GPU healthy."""
+
     def amounts(template: str, scale: float, *headers: str) -> _Html:
         known = all(header in gpu.fields for header in headers)
         shown = template.format(*(gpu.fields[header] * scale for header in headers)) if known else "n/a"
@@ -86,13 +90,14 @@ def _gpu_row(gpu: Gpu, found: Sequence[Trouble]) -> _Html:
         )
         for trouble in found
     ]
+    no_finding = _tag("span", "healthy", css="good") if is_complete else _tag("span", "no fault seen", css="dim")
     info = gpu.info or gpu.last_info
     return _tag(
         "tr",
         _tag("td", info.get("index", "")),
         _tag("td", info.get("name", ""), _tag("div", gpu.uuid, css="dim")),
         _tag("td", _tag("code", gpu.pci_bus_id)),
-        _tag("td", *findings or [_tag("span", "healthy", css="good")]),
+        _tag("td", *findings or [no_finding]),
         amounts("{:.0f} %", 100, "utilization.gpu [%]"),
         amounts("{:.1f} / {:.1f} GiB", 1 / _GIB, "memory.used [MiB]", "memory.total [MiB]"),
         amounts("{:.0f} °C", 1, "temperature.gpu"),

@@ -6,8 +6,11 @@ import time
 
 import pytest
 
+from exporter.gpu.collector import Snapshot
+from exporter.gpu.demo import h100
 from exporter.gpu.nvml.backend import NvmlBackend
-from exporter.gpu.readings import Options
+from exporter.gpu.readings import Options, Reading
+from exporter.web import page
 from tests.gpu import standin
 from tests.gpu.standin import bus_id, uuid
 from tests.lab.cache import PROJECT
@@ -285,6 +288,13 @@ def test_a_gpu_whose_signs_of_a_fault_vanish_stays_up_but_fails_the_collection(n
         nvml.script("set 1 recovery 1")
         metrics = exporter.scrape()
         assert (metrics.values("gpu_fault", fault="reset_requested"), metrics.one("last_collect_success")) == ([1], 1)
+
+
+def test_the_page_calls_no_gpu_healthy_after_an_incomplete_reading():
+    gpus = [h100.read(0, 1, 0, mig=False)]
+    for error, word in (("", "healthy"), ("a call failed", "no fault seen")):
+        html = page.render(Snapshot(Reading("nvml", gpus, error=error)), None, "/metrics", simulated=False)
+        assert [each for each in ("healthy", "no fault seen") if f">{each}<" in html] == [word]
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
