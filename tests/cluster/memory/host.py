@@ -182,7 +182,7 @@ def _contents(directory):
         if entry.path.endswith((journal.RUNS, "/simulated/commands")):
             continue
         if entry.is_symlink():
-            found[entry.name] = os.readlink(entry)  # noqa: PTH115 - pathlib would double the cost of this walk
+            found[entry.name] = os.readlink(entry)  # noqa: PTH115 - this walk runs at every look
         elif entry.is_dir():
             found[entry.name] = _contents(entry)
         else:
